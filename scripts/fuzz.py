@@ -45,7 +45,11 @@ def fuzz(target: str, count: int, seed: int, shrink: bool = True) -> int:
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", jaxedge.JaxEdgeWarning)
-        run()
+        try:
+            run()
+        except Exception:
+            print(f"# {target}: {len(passed)} programs passed, and one did not", flush=True)
+            raise
     return len(passed)
 
 
