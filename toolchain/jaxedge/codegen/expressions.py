@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections import ChainMap
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -40,17 +38,14 @@ class Scope:
     """The values that code at one place may use. What a nested scope computes stays inside it."""
 
     def __init__(
-        self, target: Target, memory: Callable[[Buffer], ir.Value], known: ChainMap[object, ir.Value] | None = None
+        self, target: Target, memory: Callable[[Buffer], ir.Value], known: dict[object, ir.Value] | None = None
     ) -> None:
         self.target, self.memory = target, memory
-        self.known: ChainMap[object, ir.Value] = ChainMap() if known is None else known
+        self.known = known or {}
         self.paired_angles: set[Expression] = set()
-        self.is_word_aligned: Callable[[Buffer], bool] = lambda buffer: False
 
-    def nested(self, values: MutableMapping[object, ir.Value] | None = None) -> Scope:
-        scope = Scope(self.target, self.memory, self.known.new_child(values or {}))
-        scope.is_word_aligned = self.is_word_aligned
-        return scope
+    def nested(self, values: Mapping[object, ir.Value] | None = None) -> Scope:
+        return Scope(self.target, self.memory, {**self.known, **(values or {})})
 
     def _pending(self, expression: Expression) -> Sequence[Expression]:
         """What must be computed first. The sides of a `when` wait for their branch."""
@@ -120,11 +115,6 @@ class Scope:
             self.known[row] = element_pointer(self.memory(buffer), self._index(*row))
         return advanced(self.known[row], constant_term(address) * buffer.dtype.itemsize)
 
-    def _alignment(self, buffer: Buffer, address: Size) -> ir.Attribute:
-        factors = [address] if isinstance(address, int) else [address.constant, *address.terms.values()]
-        is_word_aligned = self.is_word_aligned(buffer) and math.gcd(*factors) * buffer.dtype.itemsize % 4 == 0
-        return integer_attribute(4 if is_word_aligned else min(buffer.dtype.itemsize, 4))
-
     def _load(self, expression: Expression) -> ir.Value:
         buffer, address, lanes = expression.buffer, expression.position, expression.lanes
         result = stored_type(buffer.dtype, lanes)
@@ -133,9 +123,7 @@ class Scope:
             self.known.update({lane(expression, position): single for position, single in enumerate(singles)})
             return singles[0]
         if uses_pointers(self.target) and not isinstance(address, int):
-            value = create(
-                "llvm.load", result, self.pointer(buffer, address), alignment=self._alignment(buffer, address)
-            )
+            value = create("llvm.load", result, self.pointer(buffer, address), alignment=_alignment(buffer))
         else:
             name = "vector.load" if isinstance(result, ir.VectorType) else "memref.load"
             value = create(name, result, self.memory(buffer), self._index(buffer, address))
@@ -144,7 +132,7 @@ class Scope:
     def store(self, store: Store) -> None:
         buffer, address, value = store.buffer, store.address, to_stored(self.value(store.value), store.value)
         if uses_pointers(self.target) and not isinstance(address, int):
-            effect("llvm.store", value, self.pointer(buffer, address), alignment=self._alignment(buffer, address))
+            effect("llvm.store", value, self.pointer(buffer, address), alignment=_alignment(buffer))
         else:
             name = "memref.store" if store.value.lanes == 1 else "vector.store"
             effect(name, value, self.memory(buffer), self.size(address))
@@ -194,6 +182,10 @@ class Scope:
         return select(
             compare_integers("slt", remainder, self.size(0)), create("arith.addi", index, result, correction), result
         )
+
+
+def _alignment(buffer: Buffer) -> ir.Attribute:
+    return integer_attribute(min(buffer.dtype.itemsize, 4))
 
 
 def _arithmetic(name: str, a: ir.Value, b: ir.Value) -> ir.Value:

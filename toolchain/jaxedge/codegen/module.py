@@ -150,11 +150,8 @@ class ModuleBuilder:
         return buffer.dtype.alignment >= 4 or (offset is not None and offset % 4 == 0)
 
     def _scope(self, buffers: Sequence[Buffer]) -> Scope:
-        return (
-            Scope(self.target, {buffer: self._memory(buffer) for buffer in buffers}.__getitem__)
-            .nested(self.dimensions)
-            .nested()
-        )
+        memrefs = {buffer: self._memory(buffer) for buffer in buffers}
+        return Scope(self.target, memrefs.__getitem__).nested(self.dimensions)
 
     def _first_element(self, buffer: Buffer) -> ir.Value:
         return self._scope([buffer]).value(load(buffer, 0))

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from jaxedge.hardware.byte_dots import ByteDot
 from jaxedge.hardware.target import Target
@@ -54,6 +55,16 @@ class _Work:
         self.code[axes] += run if code is None else code  # type: ignore[assignment]
 
 
+class _Tiled(NamedTuple):
+    """What tiles of one size make of an axis."""
+
+    units: float
+    """Scalars or vectors along it."""
+    tiles: int
+    variants: float
+    """By how much borders and leftovers multiply the code."""
+
+
 class CostModel:
     """The costs of one nest, for one choice of vector axis and lanes."""
 
@@ -89,6 +100,16 @@ class CostModel:
             across = 2 * math.log2(lanes) if vector_axis in self.reduction_axes else 0
             self.finish.add(self.all_axes, len(nest.reduction.totals) + across)
             self.guards += nest.reduction.guards
+        self.guards_along = {
+            axis: [guard for guard in self.guards if axis in variables_of(guard)]
+            for axis in (*nest.axes, *self.reduction_axes)
+        }
+        self.steps = points(self.reduction_axes)
+        if vector_axis in self.reduction_axes:
+            extent = largest(self.reduction_axes[-1].extent)
+            self.steps = self.steps // extent * (extent // lanes + extent % lanes)
+        self.least_code = sum(self.finish.code.values()) + sum(self.step.code.values())
+        self.tiled: dict[tuple[Variable, int], _Tiled] = {}
 
     def _access_cost(self, address: Size, packed: bool = False) -> float:
         if self.vector_axis not in variables_of(address):
@@ -205,55 +226,63 @@ class CostModel:
         """RVV sets its length. Elsewhere it is loaded and stored in pieces."""
         return 1 if self.target.vector and self.target.vector.max_group > 1 else 1 + lanes.bit_count() / 2
 
-    def cost(self, sizes: dict[Variable, int]) -> tuple[float, Tile]:
-        tile = Tile(dict(sizes), self.vector_axis, self.lanes)
-        units: dict[Variable, float] = {}
-        tiles: dict[Variable, int] = {}
-        variants = 1.0
-        for axis in self.nest.axes:
-            extent, lanes, width = largest(axis.extent), tile.lanes_along(axis), tile.width(axis)
-            units[axis] = extent // lanes + (extent % lanes > 0) * self._short_vector_cost(extent % lanes)
-            tiles[axis] = extent // width + (extent % width >= lanes) + (extent % lanes > 0)
-            if not isinstance(axis.extent, int):
-                units[axis] += lanes
-                tiles[axis] += width // 2
-            if width > 1 and any(axis in variables_of(guard) for guard in self.guards):
-                variants *= min(tiles[axis], 3) * (1.5 if self.nest.reduction else 1)
-                if any(stride_of(guard, axis) is None for guard in self.guards):
-                    return math.inf, tile
-            else:
-                variants *= 1 + (extent % width // lanes + (extent % lanes > 0)) / sizes.get(axis, 1)
+    def _tile_axis(self, axis: Variable, size: int) -> _Tiled:
+        if (axis, size) in self.tiled:
+            return self.tiled[axis, size]
+        extent, lanes = largest(axis.extent), self.lanes if axis is self.vector_axis else 1
+        width, guards = size * lanes, self.guards_along[axis]
+        units = extent // lanes + (extent % lanes > 0) * self._short_vector_cost(extent % lanes)
+        tiles = extent // width + (extent % width >= lanes) + (extent % lanes > 0)
+        if not isinstance(axis.extent, int):
+            units += lanes
+            tiles += width // 2
+        if width == 1 or not guards:
+            variants = 1 + (extent % width // lanes + (extent % lanes > 0)) / size
+        elif any(stride_of(guard, axis) is None for guard in guards):
+            variants = math.inf
+        else:
+            variants = min(tiles, 3) * (1.5 if self.nest.reduction else 1)
+        return self.tiled.setdefault((axis, size), _Tiled(units, tiles, variants))
+
+    def cost(self, sizes: dict[Variable, int], to_beat: float = math.inf) -> tuple[float, Tile]:
+        """Infinite, if the tile cannot be used or is sure to cost more than `to_beat`."""
+        tile, steps = Tile(dict(sizes), self.vector_axis, self.lanes), self.steps
+        tiled = {axis: self._tile_axis(axis, sizes.get(axis, 1)) for axis in self.nest.axes}
+        variants = math.prod([each.variants for each in tiled.values()])
+        if variants == math.inf:
+            return math.inf, tile
 
         lane_by_lane = 0.0
-        if self.vector_axis in tiles and any(self.vector_axis in variables_of(guard) for guard in self.guards):
+        if self.vector_axis in tiled and self.guards_along[self.vector_axis]:
             # Where a guard cuts through a vector, some steps are done a lane at a time.
-            lane_by_lane = min(2 / units[self.vector_axis], 1) * self.lanes / 3
+            lane_by_lane = min(2 / tiled[self.vector_axis].units, 1) * self.lanes / 3
 
         def executed(work: _Work) -> float:
-            return sum(
-                cost * math.prod(units[axis] if axis in axes else tiles[axis] for axis in self.nest.axes)
-                for axes, cost in work.run.items()
-            )
+            total = 0.0
+            for axes, cost in work.run.items():
+                total += cost * math.prod([each.units if axis in axes else each.tiles for axis, each in tiled.items()])
+            return total
 
         def stored(work: _Work) -> float:
-            return sum(cost * math.prod(sizes.get(axis, 1) for axis in axes) for axes, cost in work.code.items())
+            total = 0.0
+            for axes, cost in work.code.items():
+                total += cost * math.prod([size for axis, size in sizes.items() if axis in axes])
+            return total
 
-        tile_count, step_code = math.prod(tiles.values()), stored(self.step)
-        steps = points(self.reduction_axes)
-        if self.vector_axis in self.reduction_axes:
-            extent = largest(self.reduction_axes[-1].extent)
-            steps = steps // extent * (extent // self.lanes + extent % self.lanes)
+        tile_count = math.prod([each.tiles for each in tiled.values()])
         pointers = len(self.step_loads) + len(self.nest.stores)
         run = executed(self.finish) + executed(self.step) * steps * (1 + lane_by_lane)
         run += tile_count * (_LOOP_COST + pointers) * (1 + len(self.reduction_axes)) if tile_count > 1 else 0
 
-        whole = {axis for axis in self.nest.axes if tiles[axis] == 1 and axis is not self.vector_axis}
+        whole = {axis for axis, each in tiled.items() if each.tiles == 1 and axis is not self.vector_axis}
         run -= sum(_IMMEDIATE_GAIN * points(self.nest.axes) for axes in self.index_axes if axes == whole)
         # Between equals, tiles of inner axes touch less memory.
         run *= 1 + _OUTER_AXIS_COST * sum(len(self.nest.axes) - self.nest.axes.index(axis) for axis in sizes)
 
-        reloads = self._reloads(sizes) * steps * math.prod(units.values())
-        least_code = sum(self.finish.code.values()) + sum(self.step.code.values())
+        reloads = self._reloads(sizes) * steps * math.prod([each.units for each in tiled.values()])
+        if run - reloads > max(to_beat, 0):
+            return math.inf, tile
+        step_code, finish_code = stored(self.step), stored(self.finish)
         affordable_code = _AFFORDABLE_CODE["reduction" if self.nest.reduction or whole in self.index_axes else "map"]
 
         def with_unrolling(unrolling: dict[Variable, int]) -> float:
@@ -261,8 +290,8 @@ class CostModel:
             looping = tile_count * steps / copies * (_LOOP_COST + len(self.step_loads)) if copies < steps else 0
             if copies > 1:
                 looping -= reloads
-            code = variants * (stored(self.finish) + step_code * copies)
-            return (run + looping) * (1 + (code - least_code) / affordable_code) + self.code_weight * code
+            code = variants * (finish_code + step_code * copies)
+            return (run + looping) * (1 + (code - self.least_code) / affordable_code) + self.code_weight * code
 
         unrolling = min(self._unrollings(tile, step_code), key=with_unrolling)
         tile.sizes.update(unrolling)
@@ -277,7 +306,7 @@ class CostModel:
             _MAX_UNROLLED_INSTRUCTIONS // max(step_code, 1),
         )
         for axis in reversed(self.reduction_axes):
-            guards = [guard for guard in self.guards if axis in variables_of(guard)]
+            guards = self.guards_along[axis]
             if any(all(tile.width(other) == 1 for other in variables_of(guard) - {axis}) for guard in guards):
                 return  # Such a guard becomes the loop's bounds.
             count, room = largest(axis.extent) // tile.lanes_along(axis), int(limit // math.prod(whole.values()))

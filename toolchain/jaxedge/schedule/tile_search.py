@@ -77,8 +77,12 @@ def choose_tile(nest: Nest, target: Target, code_weight: float, dot: ByteDot | N
             if dot.lanes > 1
             else [(None, 1)]
         )
-    candidates = [(math.inf, Tile())]
-    for vector_axis, lanes in choices:
+    best = math.inf, Tile()
+    # Wide tiles come first, since they rule out most others at little cost. Between equals, the narrower wins.
+    for vector_axis, lanes in reversed(list(choices)):
         model = CostModel(nest, target, vector_axis, lanes, code_weight, dot)
-        candidates += [model.cost(sizes) for sizes in _size_choices(nest, vector_axis, lanes) if model.fits(sizes)]
-    return min(candidates, key=lambda candidate: candidate[0])
+        for sizes in filter(model.fits, reversed(list(_size_choices(nest, vector_axis, lanes)))):
+            cost, tile = model.cost(sizes, to_beat=best[0])
+            if cost <= best[0] and cost < math.inf:
+                best = cost, tile
+    return best

@@ -31,7 +31,7 @@ from jaxedge.schedule.nest import Nest, Reduction
 from jaxedge.schedule.program import Assign, Guard, Loop, Statement, Write
 from jaxedge.schedule.sliding import by_input
 from jaxedge.schedule.tile import Tile
-from jaxedge.schedule.vectors import Point
+from jaxedge.schedule.vectors import Point, shared_among_points
 from jaxedge.sizes import Size, Variable, counter, largest, maximum, minimum, smallest, stride_of, variables_of
 
 _MAX_BORDER_TILES = 6
@@ -238,7 +238,7 @@ class _Reducer:
             choose(active, update, total)
             for total, update in zip(self.reduction.totals, self.reduction.updates, strict=True)
         ]
-        steps = []
+        steps, shared = [], shared_among_points(updates)
         for offsets in itertools.product(*(range(span.count) for span in spans.values())):
             step = {
                 axis: span.start + offset * span.lanes + (self.lanes.as_size() if span.lanes > 1 else 0)
@@ -246,7 +246,7 @@ class _Reducer:
             }
             pairs = []
             for position, own in zip(self.positions, self.partials if across else self.totals, strict=True):
-                point = Point(position | step, own, lanes)
+                point = Point(position | step, own, lanes, shared)
                 pairs += [(new, point(update)) for new, update in zip(own.values(), updates, strict=True)]
             steps.append(self._assign(pairs))
         ordered = by_input(steps) if len(updates) == 1 else steps

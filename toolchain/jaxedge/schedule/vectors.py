@@ -1,26 +1,64 @@
 """Evaluate an expression at several consecutive points at once."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from jaxedge.scalar.expression import Expression, apply, constant, index_value, lane, load, pack, splat, when
+from jaxedge.scalar.expression import (
+    Expression,
+    apply,
+    constant,
+    index_value,
+    lane,
+    load,
+    operands_of,
+    pack,
+    splat,
+    walk,
+    when,
+)
 from jaxedge.scalar.substitution import Substitution
 from jaxedge.schedule.program import Store
 from jaxedge.sizes import Size, Variable, stride_of, variables_of
+
+Shared = Mapping[Expression, dict[tuple[Size | None, ...], Expression]]
+"""What an expression has become, by the values of its variables."""
+
+
+def shared_among_points(roots: Iterable[Expression]) -> Shared:
+    """What uses no register is the same at all the points that agree on its variables, and is worked out once."""
+    shared: dict[Expression, dict[tuple[Size | None, ...], Expression]] = {}
+    for expression in walk(roots):
+        if expression.op != "register" and all(operand in shared for operand in operands_of(expression)):
+            shared[expression] = {}
+    return shared
 
 
 class Point(Substitution):
     """One point of a tile. With a `lanes` variable in its position, it stands for every value of that variable."""
 
     def __init__(
-        self, position: Mapping[Variable, Size], registers: Mapping[Expression, Expression], lanes: Variable | None
+        self,
+        position: Mapping[Variable, Size],
+        registers: Mapping[Expression, Expression],
+        lanes: Variable | None,
+        shared: Shared | None = None,
     ) -> None:
         super().__init__(position, registers)
-        self.registers, self.lanes = registers, lanes
+        self.registers, self.lanes, self.shared = registers, lanes, shared or {}
         self.scalar = Substitution(position) if lanes else self
 
     def rebuild(self, expression: Expression) -> Expression:
+        results = self.shared.get(expression)
+        if results is None:
+            return self._evaluate(expression)
+        values = tuple(map(self.variables.get, expression.variables))
+        result = results.get(values)
+        if result is None:
+            result = results[values] = self._evaluate(expression)
+        return result
+
+    def _evaluate(self, expression: Expression) -> Expression:
         if not self.lanes or expression.op not in ("load", "word", "index", "inside", "when"):
             return super().rebuild(expression)
         if expression.op == "when":
