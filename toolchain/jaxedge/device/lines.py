@@ -1,19 +1,18 @@
 """The serial line to a board: a real port, or the UART of an emulator."""
 
 import os
-import select
 import socket
-import subprocess
-import tempfile
+import time
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import IO, Protocol
+from typing import Protocol
 
 import serial
 from serial.tools import list_ports
 
-from jaxedge.errors import InputError, RunError, ToolError
+from jaxedge.device.child import Child
+from jaxedge.errors import InputError, RunError
 
 POLL_SECONDS = 0.05
 _STALL_SECONDS = 10
@@ -83,54 +82,28 @@ def _cannot_open(port: str, error: Exception) -> InputError:
     return InputError(f"cannot use {port} as a serial port: {error}")
 
 
-def _stop(process: "subprocess.Popen[bytes]", messages: IO[bytes], monitor: socket.socket, owner: int) -> None:
-    if os.getpid() != owner:
-        return
-    with process, messages, monitor:
-        # Asked politely, QEMU completes its logs.
-        process.terminate()
-        try:
-            process.communicate(timeout=_STALL_SECONDS)
-        except subprocess.TimeoutExpired:
-            process.kill()
-
-
 class EmulatedLine:
     """The emulator ends with this object, at the latest."""
 
     def __init__(self, board_name: str, arguments: Sequence[str]) -> None:
         self.name = f"the emulated {board_name}"
-        self._messages = tempfile.TemporaryFile()  # noqa: SIM115
         self._monitor, far_end = socket.socketpair()
         self._monitor.setblocking(False)
-        try:
-            with far_end:
-                self._process = subprocess.Popen(
-                    [*arguments, "-chardev", f"socket,id=control,fd={far_end.fileno()}", "-mon", "chardev=control"],
-                    bufsize=0,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=self._messages,
-                    pass_fds=[far_end.fileno()],
-                )
-        except OSError as error:
-            self._monitor.close()
-            self._messages.close()
-            raise ToolError(f"cannot start {arguments[0]}: {error.strerror}") from None
-        self._stop = weakref.finalize(self, _stop, self._process, self._messages, self._monitor, os.getpid())
-        assert self._process.stdin and self._process.stdout
-        self._input, self._output = self._process.stdin.fileno(), self._process.stdout.fileno()
-        os.set_blocking(self._input, False)
-        self._writable, self._readable = select.poll(), select.poll()
-        self._writable.register(self._input, select.POLLOUT)
-        self._readable.register(self._output, select.POLLIN)
+        self._close_monitor = weakref.finalize(self, self._monitor.close)
+        monitor = ["-chardev", f"socket,id=control,fd={far_end.fileno()}", "-mon", "chardev=control"]
+        with far_end:
+            # Asked politely, QEMU completes its logs.
+            self._child = Child([*arguments, *monitor], grace_seconds=_STALL_SECONDS, pass_fds=[far_end.fileno()])
+        self._arrived = memoryview(bytearray(65536))
 
     def read(self) -> bytes:
-        if not self._readable.poll(1000 * POLL_SECONDS):
+        try:
+            count = self._child.read_some(self._arrived, time.monotonic() + POLL_SECONDS)
+        except TimeoutError:
             return b""
-        if not (data := os.read(self._output, 65536)):
+        if not count:
             raise self._ended()
-        return data
+        return bytes(self._arrived[:count])
 
     def write(self, data: bytes) -> None:
         # Also when it runs: QEMU misses that some UARTs, such as the nRF51's, have begun to listen, until it is woken.
@@ -138,20 +111,21 @@ class EmulatedLine:
         unsent = memoryview(data)
         while unsent:
             try:
-                unsent = unsent[os.write(self._input, unsent) :]
-            except BlockingIOError:
                 # A pipe makes room a page at a time, which takes a slow UART several seconds.
-                if not self._writable.poll(6000 * _STALL_SECONDS):
-                    raise _stalled(self.name) from None
-            except BrokenPipeError:
-                raise self._ended() from None
+                count = self._child.write_some(unsent, time.monotonic() + 6 * _STALL_SECONDS)
+            except TimeoutError:
+                raise _stalled(self.name) from None
+            if not count:
+                raise self._ended()
+            unsent = unsent[count:]
 
     def rest(self) -> None:
         # The firmware polls its UART, which would keep one of this computer's cores busy between calls.
         self._tell_monitor(b"stop\n")
 
     def close(self) -> None:
-        self._stop()
+        self._child.stop()
+        self._close_monitor()
 
     def _tell_monitor(self, command: bytes) -> None:
         # Its echo is of no use, and would pile up.
@@ -162,7 +136,5 @@ class EmulatedLine:
             self._monitor.send(command)
 
     def _ended(self) -> RunError:
-        status = self._process.wait()
-        self._messages.seek(0)
-        text = self._messages.read(1000).decode(errors="replace").strip()
+        status, text = self._child.outcome()
         return RunError(f"{self.name} ended with status {status}\n{text}".strip())

@@ -1,22 +1,18 @@
 """One process of a model's executable, which answers many calls."""
 
 import codecs
-import os
 import re
-import select
 import signal
-import subprocess
-import tempfile
 import threading
 import time
-import weakref
 from collections.abc import Callable, Sequence
 from typing import IO, Self
 
 import numpy as np
 
+from jaxedge.device.child import Child
 from jaxedge.device.emulator import command
-from jaxedge.errors import InputError, JaxEdgeError, RunError, ToolError
+from jaxedge.errors import InputError, JaxEdgeError, RunError
 from jaxedge.link import Build
 from jaxedge.link.executable import npy_type
 from jaxedge.signature import Leaf, Signature, describe_type
@@ -42,56 +38,24 @@ def print_to(stream: IO[str] | None, text: str) -> None:
             stream.flush()
 
 
-def _stop(process: "subprocess.Popen[bytes]", messages: IO[bytes], owner: int) -> None:
-    if os.getpid() != owner:
-        return
-    with process, messages:
-        process.kill()
-
-
-class _Process:
-    """Pipes that respect a deadline. The process ends with this object, at the latest."""
+class _Runner(Child):
+    """The executable, while it runs."""
 
     def __init__(self, arguments: Sequence[str], check_messages: Sequence[str]) -> None:
+        super().__init__(arguments)
         self._check_messages = dict(enumerate(check_messages, 1))
-        self._messages = tempfile.TemporaryFile()  # noqa: SIM115
-        try:
-            self._process = subprocess.Popen(
-                arguments, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._messages
-            )
-        except OSError as error:
-            self._messages.close()
-            raise ToolError(f"cannot start {arguments[0]}: {error.strerror}") from None
-        self._owner = os.getpid()
-        self.stop = weakref.finalize(self, _stop, self._process, self._messages, self._owner)
-        assert self._process.stdin and self._process.stdout
-        self._input, self._output = self._process.stdin.fileno(), self._process.stdout.fileno()
-        os.set_blocking(self._input, False)
-        self._writable, self._readable = select.poll(), select.poll()
-        self._writable.register(self._input, select.POLLOUT)
-        self._readable.register(self._output, select.POLLIN)
-
-    @property
-    def usable(self) -> bool:
-        """Ctrl-C at a prompt also ends an idle process, and a forked child must not share its parent's."""
-        return self._owner == os.getpid() and self._process.poll() is None
-
-    @staticmethod
-    def _wait(ready: "select.poll", deadline: float | None) -> None:
-        while not ready.poll(None if deadline is None else 1000 * min(max(deadline - time.monotonic(), 0), 3600)):
-            if deadline is not None and time.monotonic() >= deadline:
-                raise TimeoutError
 
     def send(self, request: bytes, deadline: float | None) -> None:
         """The runner reads a whole request before it writes, so the two cannot block each other."""
-        rest = memoryview(request)
+        self._transfer(self.write_some, memoryview(request), deadline)
+
+    def _transfer(
+        self, move: Callable[[memoryview, float | None], int], rest: memoryview, deadline: float | None
+    ) -> None:
         while rest:
-            try:
-                rest = rest[os.write(self._input, rest) :]
-            except BlockingIOError:
-                self._wait(self._writable, deadline)
-            except BrokenPipeError:
-                raise self._failure() from None
+            if not (count := move(rest, deadline)):
+                raise self._failure()
+            rest = rest[count:]
 
     def receive_text(self, printer: Printer | None, deadline: float | None) -> bytearray:
         """Passes on each line as it arrives. Returns the first byte after the text."""
@@ -106,26 +70,17 @@ class _Process:
 
     def receive(self, reply_bytes: int, deadline: float | None) -> bytearray:
         reply = bytearray(reply_bytes)
-        rest = memoryview(reply)
-        while rest:
-            if deadline is not None:
-                self._wait(self._readable, deadline)
-            if not (count := os.readv(self._output, [rest])):
-                raise self._failure()
-            rest = rest[count:]
+        self._transfer(self.read_some, memoryview(reply), deadline)
         return reply
 
     def finish(self) -> None:
         """Lets the process end by itself, which is when QEMU completes its logs."""
-        assert self._process.stdin
-        self._process.stdin.close()
-        if self._process.wait():
+        self.close_input()
+        if self.outcome()[0]:
             raise self._failure()
 
     def _failure(self) -> JaxEdgeError:
-        status = self._process.wait()
-        self._messages.seek(0)
-        text = self._messages.read(4000).decode(errors="replace").strip()
+        status, text = self.outcome()
         if status < 0:
             return RunError(f"the program crashed: {signal.strsignal(-status)}")
         if returned := re.search(r"(?ms)^error: the model returned status (-?\d+): (.*)", text):
@@ -206,7 +161,7 @@ class Session:
         self._launcher = launcher or (lambda arguments: command(build, arguments, qemu_options))
         self._arguments = ["--pass-state", "--paced", "--frame-text", *(["--poison"] if poison else [])]
         self._layout: _Layout | None = None
-        self._process: _Process | None = None
+        self._process: _Runner | None = None
         self._lock = threading.Lock()
 
     def call(self, inputs: Sequence[np.ndarray], timeout: float | None = None) -> list[np.ndarray]:
@@ -220,7 +175,7 @@ class Session:
             try:
                 if self._process is None or not self._process.usable:
                     self.close()
-                    self._process = _Process(self._launcher(self._arguments), self._build.messages)
+                    self._process = _Runner(self._launcher(self._arguments), self._build.messages)
                 deadline = None if timeout is None else time.monotonic() + timeout
                 self._process.send(request, deadline)
                 if not self._build.prints:
