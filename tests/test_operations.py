@@ -258,6 +258,11 @@ def test_zeros_of_a_filter_bank_are_skipped_only_for_finite_input(target):
     assert 4 * banded.sizes.constants < dense.sizes.constants
 
 
+@pytest.mark.parametrize(("weights", "scale"), [(1e-35, 1e-7), (1e35, 1e7)])
+def test_a_scale_stays_behind_weights_that_it_would_take_out_of_range(weights, scale):
+    assert_matches_jax(lambda x: (x @ normal(9, 7, scale=weights)) * scale, normal(9, scale=1 / weights))
+
+
 def test_batch_normalization_folds_into_the_weights():
     mean, scale, offset = (normal(6, 1, 1, seed=seed) for seed in range(3))
 

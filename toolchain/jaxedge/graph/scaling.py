@@ -112,7 +112,10 @@ class _FoldScales(Rewrite):
         with np.errstate(all="ignore"):
             scaled = (weights * chain.scale.reshape(-1, *(1,) * (weights.ndim - 1 - chain.weights.axis))).astype(dtype)
             offset = np.broadcast_to(chain.offset, weights.shape[chain.weights.axis]).astype(dtype)
-        if not (np.isfinite(scaled).all() and np.isfinite(offset).all()):
+        # A weight that turns subnormal loses digits, which a large input would bring to light.
+        tiny = np.finfo(dtype).tiny
+        vanishes = (abs(scaled) < tiny) & (abs(weights) >= tiny)
+        if vanishes.any() or not (np.isfinite(scaled).all() and np.isfinite(offset).all()):
             return None
         where, self.where = self.where, product.where
         operands = [self.constant(scaled) if i == side else self.new[value] for i, value in enumerate(product.operands)]
