@@ -157,6 +157,7 @@ def test_ops_point_at_the_users_line():
         (InputError, "ZeroDivisionError", lambda x: x * (1 // 0)),
         (InputError, "returns a str", lambda x: "text"),
         (UnsupportedError, "pure_callback calls Python", lambda x: jax.pure_callback(np.sin, x, x)),
+        (UnsupportedError, "returns a token", lambda x: (x, jax.lax.create_token())),
     ],
 )
 def test_a_failure_names_its_line(kind, words, function):

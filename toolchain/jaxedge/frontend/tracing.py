@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import AbstractToken
 from jax.interpreters import mlir
 from jax.tree_util import PyTreeDef
 from jaxlib.mlir import ir
@@ -173,6 +174,12 @@ def _check_pure(source: Callable[..., Any], jaxpr: Any, arguments: Arguments) ->
             "the function uses a jax.Ref from outside it, and a model has no mutable globals",
             where=definition_line(source),
             hint="take the state as an array, return its new value, and name it in donate_argnums",
+        )
+    if any(isinstance(result, AbstractToken) for result in jaxpr.out_avals):
+        raise UnsupportedError(
+            "the function returns a token, which has no value",
+            where=definition_line(source),
+            hint="leave it out: a model's effects happen in order without one",
         )
 
 
