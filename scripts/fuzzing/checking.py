@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 import jaxedge
-from fuzzing.operations import LONGEST_DYNAMIC
+from fuzzing.operations import DIMENSIONS, LONGEST_DYNAMIC
 from jaxedge import device
 from jaxedge.api.verification import Reference
 
@@ -44,21 +44,28 @@ def _differences(reference: Reference, arrays: Sequence[np.ndarray], outputs: Se
 
 
 def check(
-    function: Callable[..., Any], inputs: Sequence[tuple[Sequence[Any], str]], target: str, seed: int, **options: Any
+    function: Callable[..., Any],
+    inputs: Sequence[tuple[Sequence[Any], str]],
+    target: str,
+    seed: int,
+    x64: bool = False,
+    **options: Any,
 ) -> None:
-    (symbol,) = jax.export.symbolic_shape("n")
+    def sized(sizes: Sequence[Any]) -> list[tuple[tuple[Any, ...], str]]:
+        named = dict(zip(DIMENSIONS, sizes, strict=True))
+        return [(tuple(named.get(extent, extent) for extent in shape), dtype) for shape, dtype in inputs]
 
-    def sized(size: Any) -> list[tuple[tuple[Any, ...], str]]:
-        return [(tuple(size if extent == "n" else extent for extent in shape), dtype) for shape, dtype in inputs]
-
-    sizes = [1]
-    if any("n" in shape for shape, _ in inputs):
-        options["max_dims"], sizes = {"n": LONGEST_DYNAMIC}, [1 + seed % 7, LONGEST_DYNAMIC - seed % 4]
+    short, long = 1 + seed % 7, LONGEST_DYNAMIC - seed % 4
+    sizes = [(short, 1 + seed % 5)]
+    if bounds := {extent: LONGEST_DYNAMIC for shape, _ in inputs for extent in shape if extent in DIMENSIONS}:
+        options["max_dims"] = bounds
+        sizes.append((long, LONGEST_DYNAMIC - seed % 9))
     calls = [[table(shape, dtype, seed + i) for i, (shape, dtype) in enumerate(sized(size))] for size in sizes]
-    types = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in sized(symbol)]
+    types = [jax.ShapeDtypeStruct(*each) for each in sized(jax.export.symbolic_shape(",".join(DIMENSIONS)))]
     reference = None
     for path in ("tuned", "plain"):
-        program = jaxedge.compile(function, *types, target=target, tuned=path == "tuned", **options)
+        with jax.enable_x64(x64):
+            program = jaxedge.compile(function, *types, target=target, tuned=path == "tuned", **options)
         reference = reference or Reference(program.traced)
         for arrays, outputs in zip(calls, device.run(program.build, calls, timeout=60), strict=True):
             wrong = _differences(reference, arrays, outputs)

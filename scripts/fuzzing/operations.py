@@ -14,6 +14,8 @@ import jax
 T = TypeVar("T")
 EXTENTS = (1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 24, 33)
 DTYPES = ("float32", "float32", "float32", "int32", "int8", "uint8", "int16", "uint32", "bool", "float16", "bfloat16")
+WIDE_DTYPES = ("float64", "float64", "int64", "uint64")
+DIMENSIONS = ("n", "m")
 LONGEST_DYNAMIC = 20
 
 
@@ -42,6 +44,8 @@ class Array:
 
 
 class Choices(Protocol):
+    dtypes: Sequence[str]
+
     def pick(self, options: Sequence[T]) -> T: ...
     def number(self, low: int, high: int) -> int: ...
     def array(self, fits: Callable[[Array], bool] = ...) -> Array | None: ...
@@ -109,7 +113,7 @@ def unary(choose: Choices, x: Array) -> Step:
 
 @rule(weight=2)
 def convert(choose: Choices, x: Array) -> Step:
-    return f"{x}.astype({choose.pick(DTYPES)!r})", x.bound
+    return f"{x}.astype({choose.pick(choose.dtypes)!r})", x.bound
 
 
 @rule()
@@ -245,3 +249,69 @@ def order(choose: Choices, x: Array) -> Step:
     axis = _axis(choose, x)
     forms = [f"jnp.sort({x}, {axis})", f"jnp.argsort({x}, {axis})", f"lax.cummax({x}, {axis}, True)"]
     return choose.pick(forms), max(x.bound, x.extents[axis])
+
+
+@rule(rank=1)
+def search(choose: Choices, x: Array) -> Step:
+    axis, (other, bound) = _axis(choose, x), _partner(choose, x)
+    forms = [
+        f"lax.top_k({x} + 0, {choose.number(1, 3)})[{choose.number(0, 1)}]",
+        f"lax.sort(jnp.broadcast_arrays({x}, {other}), {axis}, num_keys={choose.number(1, 2)})[1]",
+        f"jnp.searchsorted(jnp.sort({x}.ravel()), {other})",
+        f"jnp.nonzero({x}, size={choose.pick(EXTENTS)})[{axis}]",
+    ]
+    return choose.pick(forms), max(x.bound, bound, x.size)
+
+
+@rule(rank=2, weight=2)
+def index_twice(choose: Choices, x: Array) -> Step:
+    first, last = _positions(choose, x, 0, 1), _positions(choose, x, x.rank - 1, 1)
+    place = f"{first}[:, None], {choose.pick(['..., ', ''])}{last}"
+    forms = [
+        f"{x}[{place}]",
+        f"{x}.at[{place}].{choose.pick(['add', 'min'])}({x}[{place}] - 1)",
+        f"jnp.take_along_axis({x}, {x}.astype('int32'), {_axis(choose, x)}, mode='clip')",
+        f"jnp.diagonal({x}, {choose.number(-1, 1)})",
+    ]
+    return choose.pick(forms), 100 * (x.bound + 1)
+
+
+@rule(rank=2, weight=2)
+def batched_product(choose: Choices, x: Array) -> Step:
+    other, bound = _partner(choose, x)
+    left, dtype = "abcd"[: x.rank], choose.pick(["float32", "float32", "int32"])
+    right = left.replace(free := choose.pick(left), "z")
+    kept = [axis for axis in left + "z" if axis in (free, "z") or choose.number(0, 1)][:: choose.pick([1, -1])]
+    operands = f"{x}.astype({dtype!r}), jnp.broadcast_to({other}, {x}.shape).astype({dtype!r})"
+    return f"jnp.einsum('{left},{right}->{''.join(kept)}', {operands})", x.bound * bound * x.size
+
+
+@rule(rank=1)
+def extend(choose: Choices, x: Array) -> Step:
+    edges = [(choose.number(0, 2), choose.number(0, 2)) for _ in x.shape]
+    forms = [
+        f"jnp.pad({x}, {edges}, {choose.pick(['edge', 'reflect', 'wrap', 'constant'])!r})",
+        f"jnp.tile({x}, {[choose.number(1, 2) for _ in x.shape]})",
+        f"lax.associative_scan(jnp.maximum, {x}, {choose.pick([False, True])}, {_axis(choose, x)})",
+        f"jax.nn.one_hot({x}.astype('int32'), {choose.number(2, 5)}, dtype={x.dtype!r})",
+    ]
+    return choose.pick(forms), max(x.bound, 1)
+
+
+@rule()
+def bits(choose: Choices, x: Array) -> Step:
+    word = f"{x}.astype({choose.pick(['int32', 'int16', 'uint8'])!r})"
+    forms = [
+        f"lax.population_count({word})",
+        f"lax.clz({word})",
+        f"lax.bitcast_convert_type({word}, {choose.pick(['uint8', 'int16', 'int32'])!r})",
+    ]
+    return choose.pick(forms), 2**32
+
+
+@rule()
+def complex_product(choose: Choices, x: Array) -> Step:
+    other, bound = _partner(choose, x)
+    pair = f"lax.complex({x}.astype('float32'), jnp.asarray({other}).astype('float32'))"
+    product = choose.pick([f"{pair} * {pair}", f"jnp.conj({pair}) * (2 - 1j)", f"jnp.flip({pair}) * {pair}"])
+    return f"({product}).{choose.pick(['real', 'imag'])}", 3 * (x.bound + bound + 1) ** 2

@@ -12,20 +12,21 @@ import numpy as np
 from hypothesis import strategies
 
 from fuzzing.checking import NAMES
-from fuzzing.operations import DTYPES, EXTENTS, RULES, Array
+from fuzzing.operations import DIMENSIONS, DTYPES, EXTENTS, RULES, WIDE_DTYPES, Array
 
 T = TypeVar("T")
 _MAX_ELEMENTS = 6000
 _MAX_BOUND = 300
-_EXACT_UP_TO = {"float32": 2**24, "float16": 2**11, "bfloat16": 2**8}
+_EXACT_UP_TO = {"float64": 2**53, "float32": 2**24, "float16": 2**11, "bfloat16": 2**8}
 _SMOOTH = ("jnp.tanh({} / 9)", "jnp.sin({})", "jnp.exp({} / 99)", "jnp.sqrt(abs({}))", "jnp.log1p(abs({}))", "{} / 3")
+_SMOOTH_ALONG_ROWS = ("jax.nn.softmax({} / 9)", "jnp.fft.fft({})", "jnp.fft.rfft({})")
 
 
 @dataclass(frozen=True)
 class Program:
     lines: tuple[str, ...]
     inputs: tuple[tuple[tuple[int | str, ...], str], ...]
-    """The shape and dtype of each. The extent "n" is dynamic."""
+    """The shape and dtype of each. An extent that is a name is dynamic."""
     options: dict[str, Any]
     seed: int
 
@@ -43,6 +44,7 @@ class _Scope:
     def __init__(self, draw: strategies.DrawFn, arrays: Sequence[Array], names: Iterator[str], depth: int) -> None:
         self.draw, self.arrays, self.names, self.depth = draw, list(arrays), names, depth
         self.lines: list[str] = []
+        self.dtypes: Sequence[str] = DTYPES + WIDE_DTYPES * bool(jax.enable_x64.value)
 
     def number(self, low: int, high: int) -> int:
         return self.draw(strategies.integers(low, max(low, high)))
@@ -55,12 +57,23 @@ class _Scope:
         options = [each for each in reversed(self.arrays) if fits(each)]
         return self.pick([options[0]] * len(options) + options) if options else None
 
-    def add(self, source: str, bound: int) -> None:
-        """A step that JAX refuses for these operands is left out."""
-        types = {each.name: jax.ShapeDtypeStruct(each.shape, each.dtype) for each in self.arrays if each.name in source}
+    def type_of(self, source: str, definitions: Sequence[str] = ()) -> Any:
+        """None if JAX refuses it for these operands."""
+        text = "\n".join([*definitions, f"result = {source}"])
+        types = {each.name: jax.ShapeDtypeStruct(each.shape, each.dtype) for each in self.arrays if each.name in text}
+
+        def run(values: dict[str, Any]) -> Any:
+            exec(text, names := NAMES | values)
+            return names["result"]
+
         try:
-            result = jax.eval_shape(lambda values: eval(source, NAMES | values), types)
+            return jax.eval_shape(run, types)
         except Exception:
+            return None
+
+    def add(self, source: str, bound: int, definitions: Sequence[str] = ()) -> None:
+        """A step that JAX refuses is left out."""
+        if (result := self.type_of(source, definitions)) is None:
             return
         array = Array(next(self.names), result.shape, result.dtype.name, bound)
         if array.size > _MAX_ELEMENTS or array.rank > 4 or bound > _EXACT_UP_TO.get(array.dtype, 2**62):
@@ -70,12 +83,12 @@ class _Scope:
         if array.dtype != "bool" and bound > _MAX_BOUND:
             source, bound = f"wrap({source})", 12
         self.arrays.append(Array(array.name, array.shape, array.dtype, 1 if array.dtype == "bool" else bound))
-        self.lines.append(f"{array} = {source}")
+        self.lines += [*definitions, f"{array} = {source}"]
 
     def add_steps(self, most: int) -> None:
         for _ in range(self.number(max(most // 3, 1), most)):
-            if self.depth < 2 and self.number(0, 9) == 9:
-                self._control_flow()
+            if self.depth < 2 and self.number(0, 6) == 6:
+                self.pick([self._control_flow, self._control_flow, self._vmap])()
                 continue
             rank, rule = self.pick(RULES)
             if array := self.array(lambda each, rank=rank: each.rank >= rank and each.size > 0):
@@ -90,21 +103,43 @@ class _Scope:
         for like in parameters[len(extra) :]:
             result = inner.array(lambda each, like=like: each.shape == like.shape)
             is_unchanged = result and result.dtype == like.dtype and result.bound <= like.bound
-            results.append(f"{result}" if is_unchanged else f"wrap({result}).astype({like.dtype!r})")
+            # Unlike wrapping, clipping lets a gradient through.
+            bounded = self.pick(["wrap({})", "jnp.clip({}.astype('float32'), -12, 12)"]).format(result)
+            results.append(f"{result}" if is_unchanged else f"{bounded}.astype({like.dtype!r})")
         name, unpacked = next(self.names), "".join(f"{each}, " for each in parameters[len(extra) :])
         body = [f"{unpacked}= state", *inner.lines, f"return ({''.join(f'{each}, ' for each in results)})"]
         self.lines += [f"def {name}(state{''.join(f', {each}' for each in parameters[: len(extra)])}):"]
         self.lines += [f"    {line}" for line in body]
         return name
 
+    def function_of_one(self, like: Array, fits: Callable[[Array], bool]) -> tuple[str, list[str], Array]:
+        """The name and the lines of a function, and the array that it returns."""
+        parameter = Array(next(self.names), like.shape, like.dtype, like.bound)
+        inner = _Scope(self.draw, [*self.arrays, parameter], self.names, self.depth + 1)
+        inner.add_steps(4)
+        name, result = next(self.names), inner.array(fits) or parameter
+        body = [*inner.lines, f"return {result}"]
+        return name, [f"def {name}({parameter}):", *(f"    {line}" for line in body)], result
+
+    def _vmap(self) -> None:
+        if x := self.array(lambda each: each.rank > 0 and each.size > 0):
+            axis = self.number(0, x.rank - 1)
+            row = Array("", x.shape[:axis] + x.shape[axis + 1 :], x.dtype, x.bound)
+            name, definition, result = self.function_of_one(row, lambda _: True)
+            self.add(f"jax.vmap({name}, {axis}, {self.number(0, result.rank)})({x})", result.bound, definition)
+
     def _control_flow(self) -> None:
         state = [array for _ in range(self.number(1, 3)) if (array := self.array())]
         source = self.array(lambda each: each.size > 0)
         rows = self.array(lambda each: each.rank > 0 and each.size > 0)
         start, number = f"({''.join(f'{each}, ' for each in state)})", f"jnp.sum({source} > 0) % 4"
-        kind, shapes = self.pick(["loop", "switch", "scan"]), [each.shape for each in state]
+        kind, shapes = self.pick(["loop", "switch", "scan", "while"]), [each.shape for each in state]
         if kind == "switch":
             call = f"lax.switch({number} - 1, [{self.function(state)}, {self.function(state)}], {start})"
+        elif kind == "while":
+            body = self.function(state, [Array("", (), "int32", 4)])
+            test = f"lambda c: (c[1] < 4) & (jnp.sum(c[0][0] > 0) % 5 != {self.number(0, 4)})"
+            call = f"lax.while_loop({test}, lambda c: ({body}(*c), c[1] + 1), ({start}, np.int32(0)))[0]"
         elif kind == "scan" and rows and state[0].size * rows.extents[0] <= _MAX_ELEMENTS and state[0].rank < 4:
             body = self.function(state, [Array("", rows.shape[1:], rows.dtype, rows.bound)])
             scan = (
@@ -114,7 +149,7 @@ class _Scope:
             state, shapes = [*state, state[0]], [*shapes, (rows.shape[0], *shapes[0])]
         else:
             body = self.function(state, [Array("", (), "int32", 4)])
-            call = f"lax.fori_loop(0, {self.pick([number, '3'])}, lambda i, s: {body}(s, i), {start})"
+            call = f"lax.fori_loop(0, {self.pick([number, '3'])}, lambda i, s: {body}(s, jnp.int32(i)), {start})"
         results = [
             Array(next(self.names), shape, each.dtype, max(each.bound, 12))
             for each, shape in zip(state, shapes, strict=True)
@@ -127,35 +162,37 @@ class _Scope:
         x = self.array(lambda each: each.dtype == "float32" and each.size > 0)
         if not x:
             return []
-        parameter = Array(next(self.names), x.shape, x.dtype, x.bound)
-        inner = _Scope(self.draw, [*self.arrays, parameter], self.names, 2)
-        inner.add_steps(4)
-        name, last = next(self.names), inner.array(lambda each: each.dtype == "float32")
-        self.lines += [f"def {name}({parameter}):", *(f"    {line}" for line in [*inner.lines, f"return {last}.sum()"])]
-        source = "\n".join([*self.lines[-len(inner.lines) - 2 :], f"result = jax.grad({name})({x})"])
-        types = {each.name: jax.ShapeDtypeStruct(each.shape, each.dtype) for each in self.arrays}
-        try:
-            jax.eval_shape(lambda values: exec(source, NAMES | values), types)
-        except Exception:
+        name, definition, _ = self.function_of_one(x, lambda each: each.dtype == "float32")
+        source = f"jax.grad(lambda x: {name}(x).sum())({x})"
+        if self.type_of(source, definition) is None:
             return []
-        return [f"jax.grad({name})({x})"]
+        self.lines += definition
+        return [source]
 
 
 @strategies.composite
 def programs(draw: strategies.DrawFn) -> Program:
-    scope = _Scope(draw, [], (f"v{number}_" for number in itertools.count()), 0)
-    is_dynamic, (symbol,) = scope.number(0, 4) == 4, jax.export.symbolic_shape("n")
+    with jax.enable_x64(draw(strategies.integers(0, 7)) == 7):
+        return _program(_Scope(draw, [], (f"v{number}_" for number in itertools.count()), 0))
+
+
+def _program(scope: _Scope) -> Program:
+    is_dynamic = scope.number(0, 4) == 4
+    symbols = dict(zip(DIMENSIONS, jax.export.symbolic_shape(",".join(DIMENSIONS)), strict=True))
     inputs = []
     for _ in range(scope.number(1, 3)):
-        shape: list[int | str] = [scope.pick(EXTENTS[::-1]) for _ in range(scope.pick([2, 1, 3, 2, 3, 0]))]
-        shape[:1] = ["n"] if is_dynamic and not inputs else shape[:1] if len(shape) < 3 else [scope.number(1, 9)]
-        inputs.append((tuple(shape), scope.pick(DTYPES)))
-        symbolic = tuple(symbol if extent == "n" else extent for extent in shape)
+        shape: list[Any] = [scope.pick(EXTENTS[::-1]) for _ in range(scope.pick([2, 1, 3, 2, 3, 0]))]
+        shape[:1] = shape[:1] if len(shape) < 3 else [scope.number(1, 9)]
+        for _ in range(scope.number(0 if inputs else 1, 2) if is_dynamic else 0):
+            axis = scope.number(0, len(shape) - 1)
+            shape[axis : axis + 1] = [scope.pick(DIMENSIONS)]
+        inputs.append((tuple(shape), scope.pick(scope.dtypes)))
+        symbolic = tuple(symbols.get(extent, extent) for extent in shape)
         scope.arrays.append(Array(next(scope.names), symbolic, inputs[-1][1], 4))
     parameters = list(scope.arrays)
     scope.add_steps(12)
 
-    results, options = [], dict[str, Any]()
+    results, options = [], dict[str, Any]({"x64": True} if jax.enable_x64.value else {})
     if not is_dynamic and scope.number(0, 3) == 3:
         donated = parameters[: scope.number(1, len(parameters))]
         options["donate_argnums"] = tuple(range(len(donated)))
@@ -164,7 +201,9 @@ def programs(draw: strategies.DrawFn) -> Program:
     text = "\n".join(scope.lines)
     results += [each.name for each in scope.arrays if text.count(each.name) <= 1 or scope.number(0, 7) == 7]
     if scope.number(0, 3) == 3:
-        results.append(scope.pick(_SMOOTH).format(f"{scope.array()}.astype('float32')"))
+        x = scope.array()
+        has_rows = x and x.rank > 0 and isinstance(x.shape[-1], int) and x.size > 0
+        results.append(scope.pick(_SMOOTH + _SMOOTH_ALONG_ROWS * bool(has_rows)).format(f"{x}.astype('float32')"))
     if scope.number(0, 3) == 3:
         results += scope.gradient()
     options |= scope.pick([{}, {}, {}, {"optimize": "size"}, {"assume_finite": True}])
