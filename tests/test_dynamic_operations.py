@@ -58,3 +58,14 @@ def test_symbolic_sizes(function, target, tuned):
     program = jaxedge.compile(function, *types, target=target, tuned=tuned, max_dims={"n": 40, "m": 21})
     for rows, count in ((1, 1), (2, 21), (7, 4), (40, 17)):
         assert_program_matches_jax(program, normal(rows, 10), normal(count, scale=rows).astype(np.int32))
+
+
+def test_a_start_that_is_computed_from_a_size_wraps_around_as_in_jax():
+    def function(x):
+        n, table = x.shape[0], jnp.arange(30)
+        starts = jnp.int8(n) * 50, jnp.int32(n) * 2**30, jnp.int32(n) * 1103515245 % 11
+        return [lax.dynamic_slice(table, (start,), (n,)) for start in starts]
+
+    program = jaxedge.compile(function, normal(3), shapes=("n",), max_dims={"n": 8})
+    for size in range(1, 9):
+        assert_program_matches_jax(program, normal(size))

@@ -8,7 +8,7 @@ from jaxedge.errors import UnsupportedError
 from jaxedge.graph.elements import MAPS, Elements, Index
 from jaxedge.graph.ir import Value
 from jaxedge.scalar.arithmetic import ELEMENTWISE
-from jaxedge.scalar.dtypes import BOOL
+from jaxedge.scalar.dtypes import BOOL, DType
 from jaxedge.scalar.evaluation import Evaluation, grid
 from jaxedge.scalar.expression import Buffer, Expression, as_size, constant_buffer, load, runtime_values
 from jaxedge.sizes import Shape, Size, flatten, largest, maximum, minimum, smallest, variables_of
@@ -29,6 +29,13 @@ def _settled(size: Size) -> Size:
 
 def _is_positive(size: Size) -> Size:
     return _settled(minimum(maximum(size, 0), 1))
+
+
+def _may_wrap(size: Size, dtype: DType) -> bool:
+    """What holds an unknown is only used where that cancels, and it does so even if it wraps around."""
+    if dtype == BOOL or runtime_values(size):
+        return False
+    return smallest(size) < np.iinfo(dtype).min or largest(size) > np.iinfo(dtype).max
 
 
 class SizeValues:
@@ -62,7 +69,9 @@ class SizeValues:
         if expression not in self.sizes:
             size = self._translate(expression)
             limits = (0, 1) if expression.dtype == BOOL else (-(2**31), 2**31 - 1)
-            self.sizes[expression] = as_size(expression, *limits) if size is None else size
+            self.sizes[expression] = (
+                as_size(expression, *limits) if size is None or _may_wrap(size, expression.dtype) else size
+            )
         return self.sizes[expression]
 
     def _translate(self, expression: Expression) -> Size | None:
