@@ -3,20 +3,17 @@
 import io
 import itertools
 import struct
-import subprocess
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from properties import damaged, repeatable
+from properties import damaged, repeatable, sanitized
 
 from jaxedge.device import BoardSession, board_session
 from jaxedge.device.frames import FrameDecoder, encode_frame
 from jaxedge.errors import RunError
-from jaxedge.hardware.folders import data_folder
 from jaxedge.signature import Leaf
 
 HASH = bytes([0, 1, 2, 3, 4, 5, 0x7D, 0x7E])
@@ -27,22 +24,8 @@ NOISE = st.lists(BYTE, max_size=30).map(bytes)
 
 @pytest.fixture(scope="module")
 def runtime(tmp_path_factory):
-    folder, executable = data_folder("runtime_c"), tmp_path_factory.mktemp("sanitized") / "runtime"
-    sources = [
-        Path(__file__).with_name("sanitized_runtime.c"),
-        *(folder / f"{n}.c" for n in ("server", "frames", "npy")),
-    ]
-    flags = ["-g", "-Wall", "-Wextra", "-Werror", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    subprocess.run(["gcc", *flags, "-iquote", folder, *sources, "-o", executable], check=True)
-    with subprocess.Popen([executable], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-
-        def exchange(kind, data):
-            print(kind + data.hex(), file=process.stdin, flush=True)
-            answer = process.stdout.readline()
-            assert answer.endswith("\n"), "a sanitizer stopped the runtime"
-            return bytes.fromhex(answer)
-
-        yield exchange
+    with sanitized(tmp_path_factory, "sanitized_runtime.c", ["server.c", "frames.c", "npy.c"]) as exchange:
+        yield lambda kind, data: exchange(kind + data.hex())
 
 
 def request(values, input_bytes=8, output_bytes=8):
