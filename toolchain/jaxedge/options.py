@@ -23,6 +23,17 @@ class Options:
     """Off, nothing is fused, tiled or vectorized. That path is a second reference for tests."""
     debug: bool = False
     """Adds line tables for a debugger. It turns `tuned` off, as a line that is fused has no code of its own."""
+    passes: tuple[str | Callable[[Any], object], ...] = ()
+    """MLIR pipelines, and functions that take the `mlir.ir.Module`. They run in order, before it is lowered."""
+    c_sources: tuple[Path, ...] = ()
+    """The files that define the functions which `jax.ffi.ffi_call` names."""
+    quantize: Literal["int8"] | None = None
+    keep_float: tuple[int | str, ...] = ()
+    """Layers that are not quantized, by number or as `file:line`."""
+    int8_io: bool = False
+    """Makes int8 of the float inputs and outputs that are not state."""
+    calibration: tuple[tuple[NDArray[Any], ...], ...] = field(default=(), repr=False, compare=False)
+    """Samples, each with an array for every input of the signature."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not is_symbol_prefix(self.name):
@@ -42,15 +53,3 @@ class Options:
         for layer in self.keep_float:
             if type(layer) is not int and not (isinstance(layer, str) and re.fullmatch(r".+:[0-9]{1,9}", layer)):
                 raise InputError(f"keep_float takes layer numbers and lines such as 'model.py:12', not {layer!r:.60}")
-
-    passes: tuple[str | Callable[[Any], object], ...] = ()
-    """MLIR pipelines, and functions that take the `mlir.ir.Module`. They run in order, before it is lowered."""
-    c_sources: tuple[Path, ...] = ()
-    """The files that define the functions which `jax.ffi.ffi_call` names."""
-    quantize: Literal["int8"] | None = None
-    keep_float: tuple[int | str, ...] = ()
-    """Layers that are not quantized, by number or as `file:line`."""
-    int8_io: bool = False
-    """Makes int8 of the float inputs and outputs that are not state."""
-    calibration: tuple[tuple[NDArray[Any], ...], ...] = field(default=(), repr=False, compare=False)
-    """Samples, each with an array for every input of the signature."""
