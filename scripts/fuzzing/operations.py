@@ -83,7 +83,9 @@ def _axis(choose: Choices, x: Array) -> int:
 
 
 def _positions(choose: Choices, x: Array, axis: int, rank: int) -> str:
-    """Indices from the data, some of them negative or out of range."""
+    """Indices from the data or from a size, some of them negative or out of range."""
+    if rank == 0 and choose.number(0, 4) == 4:
+        return f"(jnp.int32({x}.shape[{axis}]) * {choose.pick([1, 3, 1103515245])} % 7 - 2)"
     source = choose.array(lambda each: each.rank > 0 and each.size > 0) or x
     flat = f"{source}.ravel()[{choose.pick(['0', '-1']) if rank == 0 else '::' + str(source.size // 9 + 1)}]"
     return f"({flat}.astype('int32') * 3 % ({x}.shape[{axis}] + 4) - 2)"
