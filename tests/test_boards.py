@@ -29,7 +29,7 @@ from jaxedge.device.frames import FrameDecoder, encode_frame
 from jaxedge.device.lines import EmulatedLine
 from jaxedge.errors import InputError, RunError, UnsupportedError
 from jaxedge.hardware import board_names, load_board
-from jaxedge.link import Build
+from jaxedge.link import load_build
 from support import assert_program_matches_jax, normal
 
 EMULATED = ["microbit", "netduino-plus-2", "mps2-an386", "mps3-an547", "hifive1-revb", "virt-riscv64"]
@@ -108,7 +108,7 @@ def test_verify_passes_over_the_emulated_uart(board, project, capsys):
 def test_the_commands_reach_a_booted_board_through_a_port(project, capsys):
     # In another process, so that the hash has to be reproducible.
     subprocess.run([sys.executable, "-m", "jaxedge", "compile", "--board", "virt-riscv64"], check=True)
-    with plugged_in(Build.load("build")) as (port, _):
+    with plugged_in(load_build("build")) as (port, _):
         assert main(["verify", "--board", "virt-riscv64", "--port", port]) == 0
         assert f"matches JAX on virt-riscv64 at {port}" in capsys.readouterr().out
         np.savez("inputs.npz", state=normal(16), x=normal(5, 12))
@@ -339,7 +339,7 @@ def test_a_model_fits_a_board_of_exactly_its_reported_size(tmp_path):
     program = sized("exact", image.flash_bytes, image.ram_bytes)
     assert program(X).tolist() == [0, 2, 4, 6]
     program.save(tmp_path / "out")
-    assert Build.load(tmp_path / "out").board == program.build.board
+    assert load_build(tmp_path / "out").board == program.build.board
     with pytest.raises(UnsupportedError, match=f"needs {image.flash_bytes:,} bytes of flash"):
         sized("flash", image.flash_bytes - 1, image.ram_bytes)
     with pytest.raises(UnsupportedError, match=f"needs {image.ram_bytes:,} bytes of RAM"):

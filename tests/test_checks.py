@@ -17,7 +17,7 @@ from jaxedge import device, pipeline
 from jaxedge.api.verification import Reference
 from jaxedge.cli import main
 from jaxedge.errors import UnsupportedError
-from jaxedge.link import Build
+from jaxedge.link import load_build
 from support import assert_matches_jax, normal
 
 AWKWARD = 'a "quote", \\ */ %s ??/ é\nhint: and a second line'
@@ -45,7 +45,7 @@ def test_an_equinox_error_becomes_a_status_and_a_message(target, tmp_path):
         assert (caught.value.message, caught.value.status) == (message, 1 + messages.index(message))
     np.testing.assert_allclose(program(good, 9), [1 / 2, 1 / 4, 1 / 6], rtol=1e-6)
     with pytest.raises(jaxedge.RunError, match=r"status \d: first"):
-        device.run(Build.load(tmp_path), [[good, np.int32(0)]])
+        device.run(load_build(tmp_path), [[good, np.int32(0)]])
     assert "stablehlo.case" not in pipeline.emit("stablehlo", program.traced, program.build.target, None)
 
 

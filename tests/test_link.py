@@ -13,7 +13,7 @@ from handwritten import build_ir, copy
 from jaxedge import device
 from jaxedge.errors import InputError, ToolError
 from jaxedge.hardware.folders import data_folder, zig_file
-from jaxedge.link import Build, tools
+from jaxedge.link import load_build, tools
 
 WEIGHTS = np.arange(1, 5, dtype=np.float32)
 
@@ -40,7 +40,7 @@ def test_every_type_crosses_the_header_and_the_runner(tmp_path):
 
     for found, given in zip(device.run(build, [list(inputs.values())])[0], inputs.values(), strict=True):
         np.testing.assert_array_equal(found, given, strict=True)
-    assert Build.load(tmp_path) == build
+    assert load_build(tmp_path) == build
     (tmp_path / "use.c").write_text(
         '#include "model.h"\ntypedef char check[sizeof(model_workspace) == 16 && MODEL_INPUT_p_DIM1 == 3 ? 1 : -1];\n'
     )
@@ -166,17 +166,17 @@ def test_a_failed_save_leaves_the_earlier_files(tmp_path, monkeypatch):
         patch.setattr(Path, "replace", fail_on_the_executable)
         newer.save(tmp_path / "out")
     assert contents(tmp_path / "out") == earlier
-    saved = newer.with_metadata({"tree": [1]}).save(tmp_path / "out")
+    saved = newer.save(tmp_path / "out")
     assert contents(tmp_path / "out") == contents(tmp_path / "new")
-    assert Build.load(tmp_path / "out") == saved
+    assert load_build(tmp_path / "out") == saved
 
 
 def test_damaged_descriptions_are_refused(tmp_path):
     with pytest.raises(InputError, match="holds no"):
-        Build.load(tmp_path)
+        load_build(tmp_path)
     description = build_weights(tmp_path).description
     stored = json.loads(description.read_text())
     for text, message in (("{", "does not describe a build"), (json.dumps(stored | {"version": 2}), "has version 2")):
         description.write_text(text)
         with pytest.raises(InputError, match=message):
-            Build.load(tmp_path)
+            load_build(tmp_path)

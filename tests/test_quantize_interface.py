@@ -13,7 +13,7 @@ from test_cli import jaxedge as command
 import jaxedge
 from jaxedge import testing
 from jaxedge.api.quantized_reference import reference_for
-from jaxedge.link import Build
+from jaxedge.link import load_build
 from support import normal
 
 FIRST, SECOND = normal(8, 16, scale=0.3), normal(16, 4, scale=0.3)
@@ -116,7 +116,7 @@ def test_int8_io_leaves_state_and_integers(tmp_path):
     np.testing.assert_allclose(program.outputs[1].dequantize(stored), network(X) * 2, atol=0.08)
     testing.assert_program_matches_jax(program, total, X, 1, trials=2)
     program.save(tmp_path)
-    assert Build.load(tmp_path).signature == program.build.signature
+    assert load_build(tmp_path).signature == program.build.signature
     macros = dict(re.findall(r"#define MODEL_INPUT_X_(\w+) \(?([-+.e\d]+)", (tmp_path / "model.h").read_text()))
     assert np.float32(macros["SCALE"]) == program.inputs[1].scale
     assert int(macros["ZERO_POINT"]) == program.inputs[1].zero_point
@@ -157,7 +157,7 @@ def test_summary_and_int8_files(folder):
     assert re.search(r"2 +dense +model.py:7 +float: kept as asked", summary)
     assert re.search(r"model.py:8 .*exp", summary)
     np.save("real.npy", X)
-    np.save("stored.npy", Build.load("build").signature.inputs[0].quantize(X))
+    np.save("stored.npy", load_build("build").signature.inputs[0].quantize(X))
     runs = [command("run", "build", "--inputs", file) for file in ("real.npy", "stored.npy")]
     runs.append(command("run", *flags, "--inputs", "stored.npy"))
     assert len({run.out for run in runs}) == 1

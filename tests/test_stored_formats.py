@@ -16,8 +16,8 @@ import pytest
 
 from jaxedge import testing
 from jaxedge.cli import main
-from jaxedge.link import Build
-from jaxedge.link.record import FORMAT_VERSION
+from jaxedge.link import load_build
+from jaxedge.link.description import FORMAT_VERSION
 from support import normal
 
 STORED = Path(__file__).parent / "stored"
@@ -31,7 +31,7 @@ def test_a_stored_build_runs(version, kind, tmp_path, capsys):
         np.savez(inputs := tmp_path / "inputs.npz", total=1.0, sample_gain=gain, sample_x=np.float32([1, 2]))
         return main(["run", str(version / kind), "--inputs", str(inputs), "--json"])
 
-    signature = Build.load(version / kind).signature
+    signature = load_build(version / kind).signature
     assert (signature.state, [dimension.high for dimension in signature.dimensions]) == ({0: 0}, [8])
     assert run(2.0) == 0
     assert json.loads(capsys.readouterr().out)["outputs"] == {"result_0": 7, "result_1_scaled": [2, 4]}

@@ -17,7 +17,7 @@ from jaxedge.cli.model import load_model
 from jaxedge.cli.output import note
 from jaxedge.errors import InputError
 from jaxedge.hardware import load_board
-from jaxedge.link import Build
+from jaxedge.link import Build, load_build
 
 Call = tuple[Build, list[NDArray[Any]]]
 
@@ -47,7 +47,7 @@ def saved_build(path: Path, arguments: argparse.Namespace) -> Build:
         arguments.usage_error(
             f"{flag_of(fixed[0]) if fixed else '--arg'} cannot change {path}, which is already compiled"
         )
-    build = Build.load(path, arguments.name)
+    build = load_build(path, arguments.name)
     if arguments.target and build.target.name not in (arguments.target, Path(arguments.target).stem):
         raise InputError(f"{path} was compiled for {build.target.name}, not for {arguments.target}")
     if arguments.board and (not build.board or build.board.name != load_board(arguments.board).name):

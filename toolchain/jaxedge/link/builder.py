@@ -11,6 +11,7 @@ import numpy as np
 from jaxedge.errors import InputError, ToolError
 from jaxedge.hardware import Board, Target
 from jaxedge.link import capacity, runtime, stack, tools, user_sources
+from jaxedge.link.description import write_description
 from jaxedge.link.elf import ElfFile
 from jaxedge.link.entry import Module, complete_module
 from jaxedge.link.executable import link_executable
@@ -194,5 +195,5 @@ def build(
         link_executable(scratch, f"out/{result.executable.name}", interface, target, sizes, progress)
         if board and board.memory:
             result = link_firmware(scratch, result, interface, app, allocations, progress)
-        result.write_description()
+        write_description(result)
         return result.move(folder)

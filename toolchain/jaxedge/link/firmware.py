@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from jaxedge.errors import InputError, SourceLine, ToolError
+from jaxedge.errors import InputError, ToolError
 from jaxedge.hardware import Board
 from jaxedge.hardware.board import MemoryMap
 from jaxedge.hardware.folders import data_folder
@@ -16,7 +16,7 @@ from jaxedge.link.interface import Interface, round_up
 from jaxedge.link.record import Build, Image
 from jaxedge.link.served import HASH_BYTES, served_source
 from jaxedge.link.uf2 import uf2_image
-from jaxedge.link.user_sources import FREESTANDING
+from jaxedge.link.user_sources import FREESTANDING, compile_error
 
 # What the core itself stacks for an interrupt, with its floats and vectors, and the arithmetic that drivers call.
 _SPARE_STACK_BYTES = 256
@@ -85,12 +85,7 @@ class _Objects:
         try:
             self.add(source, *flags)
         except ToolError as error:
-            first = re.search(r"(?m)^  (.+?):(\d+):\d+: (?:fatal )?error: (.*)", error.message)
-            raise InputError(
-                f"{source.name} does not compile for {self.board.name}: {first[3] if first else error.message}",
-                where=SourceLine(first[1], int(first[2])) if first and Path(first[1]).is_file() else None,
-                hint=FREESTANDING if re.search("file not found|library function", error.message) else None,
-            ) from None
+            raise compile_error(error, source, self.board.name) from None
 
     def routines(self, progress: runtime.Progress) -> list[Path]:
         """Those for memory and arithmetic. The library's own copies are private to it."""

@@ -12,6 +12,7 @@ from jaxedge.link.elf import ElfFile
 from jaxedge.link.runtime import PRINT_PREFIX, Routines
 
 FREESTANDING = "C sources are freestanding: they have headers such as <stdint.h> and <stddef.h>, but no C library"
+_FIRST_ERROR = re.compile(r"(?m)^  (.+?):(\d+):\d+: (?:fatal )?error: (.*)")
 
 
 @dataclass(frozen=True)
@@ -48,14 +49,9 @@ def _compile(folder: Path, source: Path, stem: str, target: Target) -> UserRouti
         tools.compile_c(folder, target, source, f"{stem}.ll", *flags, emit="llvm")
         remarks = tools.compile_c(folder, target, source, f"{stem}.o", *flags, *stack.FLAGS)
     except ToolError as error:
-        if not (first := re.search(r"(?m)^  (.+?):(\d+):\d+: (?:fatal )?error: (.*)", error.message)):
+        if not _FIRST_ERROR.search(error.message):
             raise
-        others = error.message[first.end() :].replace(f"{source.parent}/", "").splitlines()
-        raise InputError(
-            "\n  ".join([f"{source.name} does not compile for {target.name}: {first[3]}", *_diagnostics(others)]),
-            where=SourceLine(first[1], int(first[2])),
-            hint=FREESTANDING if re.search("file not found|library function", first[3]) else None,
-        ) from None
+        raise compile_error(error, source, target.name) from None
     text = (folder / f"{stem}.ll").read_text(encoding="utf-8", errors="replace")
     # An object file does not tell a function's calls of itself from its jumps.
     for name, body in re.findall(r"(?ms)^define [^@\n]*(@[^(]+)\((.*?)^}", text):
@@ -69,5 +65,14 @@ def _compile(folder: Path, source: Path, stem: str, target: Target) -> UserRouti
     )
 
 
-def _diagnostics(lines: Sequence[str]) -> list[str]:
-    return [f"also {line.strip()}" for line in lines if re.search(r":\d+: (fatal )?error: ", line)]
+def compile_error(error: ToolError, source: Path, destination: str) -> InputError:
+    """What the C compiler said of a file of the user's, at the line of its first error."""
+    first = _FIRST_ERROR.search(error.message)
+    later = error.message[first.end() :].replace(f"{source.parent}/", "").splitlines() if first else []
+    others = [f"also {line.strip()}" for line in later if re.search(r":\d+: (fatal )?error: ", line)]
+    reason = first[3] if first else error.message
+    return InputError(
+        "\n  ".join([f"{source.name} does not compile for {destination}: {reason}", *others]),
+        where=SourceLine(first[1], int(first[2])) if first and Path(first[1]).is_file() else None,
+        hint=FREESTANDING if re.search("file not found|library function", error.message) else None,
+    )
