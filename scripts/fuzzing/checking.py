@@ -26,6 +26,16 @@ def table(shape: Sequence[int], dtype: str, seed: int) -> np.ndarray:
     return np.asarray(np.random.default_rng(seed).integers(low, 2 if dtype == "bool" else 5, shape)).astype(dtype)
 
 
+def _with_non_finite(array: np.ndarray, seed: int) -> np.ndarray:
+    """A few, so that most sums stay finite."""
+    if not jnp.issubdtype(array.dtype, jnp.floating) or not array.size:
+        return array
+    generator, spoiled = np.random.default_rng(seed), array.copy()
+    places = generator.integers(array.size, size=1 + array.size // 40)
+    spoiled.flat[places] = generator.choice([np.inf, -np.inf, np.nan], len(places))
+    return spoiled
+
+
 def wrap(x: Any) -> Any:
     """Brings values back into a small range, without flattening the differences between them."""
     return (x.astype(jnp.int32) % 13 - (0 if x.dtype.kind in "ub" else 6)).astype(x.dtype)
@@ -49,6 +59,7 @@ def check(
     target: str,
     seed: int,
     x64: bool = False,
+    non_finite: bool = False,
     **options: Any,
 ) -> None:
     def sized(sizes: Sequence[Any]) -> list[tuple[tuple[Any, ...], str]]:
@@ -61,6 +72,8 @@ def check(
         options["max_dims"] = bounds
         sizes.append((long, LONGEST_DYNAMIC - seed % 9))
     calls = [[table(shape, dtype, seed + i) for i, (shape, dtype) in enumerate(sized(size))] for size in sizes]
+    if non_finite:
+        calls += [[_with_non_finite(array, seed) for array in arrays] for arrays in calls]
     types = [jax.ShapeDtypeStruct(*each) for each in sized(jax.export.symbolic_shape(",".join(DIMENSIONS)))]
     reference = None
     for path in ("tuned", "plain"):

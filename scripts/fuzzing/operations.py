@@ -17,6 +17,7 @@ DTYPES = ("float32", "float32", "float32", "int32", "int8", "uint8", "int16", "u
 WIDE_DTYPES = ("float64", "float64", "int64", "uint64")
 DIMENSIONS = ("n", "m")
 LONGEST_DYNAMIC = 20
+_LONGEST_TRANSFORM = 300
 
 
 @dataclass(frozen=True)
@@ -317,3 +318,14 @@ def complex_product(choose: Choices, x: Array) -> Step:
     pair = f"lax.complex({x}.astype('float32'), jnp.asarray({other}).astype('float32'))"
     product = choose.pick([f"{pair} * {pair}", f"jnp.conj({pair}) * (2 - 1j)", f"jnp.flip({pair}) * {pair}"])
     return f"({product}).{choose.pick(['real', 'imag'])}", 3 * (x.bound + bound + 1) ** 2
+
+
+@rule(rank=1)
+def circular_convolution(choose: Choices, x: Array) -> Step:
+    """A spectrum has no exact values, but the way back from a product of two ends at whole numbers."""
+    axis = _axis(choose, x)
+    if not isinstance(length := x.shape[axis], int) or length > _LONGEST_TRANSFORM:
+        return unary(choose, x)
+    kind, signal = choose.pick(["fft", "rfft"]), f"wrap({x}).astype('float32')"
+    spectra = (f"jnp.fft.{kind}({each}, axis={axis})" for each in (signal, f"jnp.flip({signal})"))
+    return f"jnp.round(jnp.fft.i{kind}({' * '.join(spectra)}, {length}, {axis}).real).astype('int32')", 144 * length

@@ -19,7 +19,6 @@ _MAX_ELEMENTS = 6000
 _MAX_BOUND = 300
 _EXACT_UP_TO = {"float64": 2**53, "float32": 2**24, "float16": 2**11, "bfloat16": 2**8}
 _SMOOTH = ("jnp.tanh({} / 9)", "jnp.sin({})", "jnp.exp({} / 99)", "jnp.sqrt(abs({}))", "jnp.log1p(abs({}))", "{} / 3")
-_SMOOTH_ALONG_ROWS = ("jax.nn.softmax({} / 9)", "jnp.fft.fft({})", "jnp.fft.rfft({})")
 
 
 @dataclass(frozen=True)
@@ -201,12 +200,10 @@ def _program(scope: _Scope) -> Program:
     text = "\n".join(scope.lines)
     results += [each.name for each in scope.arrays if text.count(each.name) <= 1 or scope.number(0, 7) == 7]
     if scope.number(0, 3) == 3:
-        x = scope.array()
-        has_rows = x and x.rank > 0 and isinstance(x.shape[-1], int) and x.size > 0
-        results.append(scope.pick(_SMOOTH + _SMOOTH_ALONG_ROWS * bool(has_rows)).format(f"{x}.astype('float32')"))
+        results.append(scope.pick(_SMOOTH).format(f"{scope.array()}.astype('float32')"))
     if scope.number(0, 3) == 3:
         results += scope.gradient()
-    options |= scope.pick([{}, {}, {}, {"optimize": "size"}, {"assume_finite": True}])
+    options |= scope.pick([{}, {}, {}, {"optimize": "size"}, {"assume_finite": True}, {"non_finite": True}])
     head = f"def function({', '.join(map(str, parameters))}):"
     body = [*scope.lines, f"return [{', '.join(results)}]"]
     return Program((head, *(f"    {line}" for line in body)), tuple(inputs), options, scope.number(0, 99))
