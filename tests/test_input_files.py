@@ -70,6 +70,7 @@ REFUSED = [
     ("csv", '"1,234",5', "may mean 1234 or a fraction"),
     ("csv", "1.234;0,5", "use one of them"),
     ("csv", "volts\n0,5\n1,25", "may be one number or two"),
+    ("csv", "0,1\n0.5,2.0\n3.0,4.0", "line 1 may be data or the numbers of the columns"),
     ("csv", "NA,#DIV/0!\n1,2", "'NA' on line 1"),
     ("csv", "5%\n1", "'5%' on line 1"),
     ("csv", "1_0,2", "'1_0' on line 1"),

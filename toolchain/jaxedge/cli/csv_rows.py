@@ -49,7 +49,18 @@ def read_rows(text: str) -> list[list[Number]]:
             f"{','.join(rows[0][1])!r} on line {rows[0][0]} may be one number or two; "
             "use decimal points, or give each column a heading"
         )
+    if not heading and _may_number_the_columns(numbers):
+        raise ValueError(
+            f"line {rows[0][0]} may be data or the numbers of the columns; remove it, or write its first value as 0.0"
+        )
     return numbers
+
+
+def _may_number_the_columns(rows: list[list[Number]]) -> bool:
+    """As pandas heads a table of floats whose columns have no names."""
+    first, *rest = rows
+    counts = all(type(cell) is int and cell == position for position, cell in enumerate(first))
+    return counts and len(first) > 1 and {type(cell) for row in rest for cell in row} == {float}
 
 
 def _delimiter(text: str) -> str:
