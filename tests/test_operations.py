@@ -288,3 +288,16 @@ def test_a_scan_gradient_saves_each_value_once():
 def test_a_half_is_divided_by_a_power_of_two_whose_reciprocal_overflows():
     x, divisor = np.float16([0, 1e-4, -0.25]), np.float16(2**-16)
     np.testing.assert_array_equal(jaxedge.compile(lambda x: x / divisor, x)(x), x / divisor)
+
+
+@pytest.mark.parametrize("target", ["cortex-m55", "armv7", "aarch64", "riscv64-v"])
+def test_fixed_point_conversions_beside_the_number_of_their_fraction_bits(target):
+    def function(integers, floats):
+        return [
+            (((i >> bits) + i % 13).astype(np.float32) / 2**bits, (x * 2**bits).astype(i.dtype) % 13 >> bits)
+            for bits in (1, 2, 15)
+            for i, x in ((integers, floats), (abs(integers).astype(np.uint32), abs(floats)))
+        ]
+
+    integers = 77 * np.arange(-40, 40, dtype=np.int32)
+    assert_matches_jax(function, integers, np.float32(integers / 9), target=target)

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from mlir import ir
 
 from jaxedge.codegen.maths import exponential, extrema, logarithm, powers, rounding, trigonometry
-from jaxedge.codegen.maths.comparisons import guard_comparisons
 from jaxedge.codegen.maths.expressions import Value
 from jaxedge.codegen.maths.formats import FLOAT32, FLOAT64
+from jaxedge.codegen.maths.helium import guard_vectors
 from jaxedge.codegen.maths.library import INLINE, SHARED, Builder, Definition, Library
 from jaxedge.hardware.target import Target
 from jaxedge.options import Options
@@ -68,7 +68,7 @@ def lower_maths(module: ir.Module, target: Target, options: Options) -> None:
                     old.replace_all_uses_with(new.handle)
                 operation.erase()
     if target.has("mve_fp"):
-        guard_comparisons(module)
+        guard_vectors(module)
 
 
 def _find_operations(function: ir.Operation) -> list[ir.Operation]:

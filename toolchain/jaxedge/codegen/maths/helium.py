@@ -1,8 +1,11 @@
-"""Keeps LLVM 22 from miscompiling vector comparisons with NaN on Helium.
+"""Keeps LLVM 22 from miscompiling float vectors on Helium, with fences, which are no instructions.
 
 LLVM compares with "greater" conditions. Where the greater side is a broadcast scalar or zero, it swaps the
 operands and uses "less", which Helium defines as true for NaN. It also tests for NaN by comparing with zero.
-A fence, which is no instruction, hides what that side is.
+A fence hides what that side is.
+
+LLVM also joins a conversion and a multiplication by 2^k into a fixed-point `vcvt`. If other code nearby has the
+number k in a register, it encodes that register in place of k. A fence keeps the two apart.
 """
 
 from mlir import ir
@@ -22,23 +25,51 @@ GREATER_SIDE = {
 }
 
 
-def guard_comparisons(module: ir.Module) -> None:
-    comparisons = []
+def guard_vectors(module: ir.Module) -> None:
+    found = []
 
     def visit(operation: ir.Operation) -> ir.WalkResult:
-        if operation.name == "arith.cmpf":
-            operand = Value(operation.operands[0])
-            if operand.lanes is not None and operand.width == 32:
-                comparisons.append(operation)
+        if operation.name in _GUARDS:
+            found.append(operation)
         return ir.WalkResult.ADVANCE
 
     module.operation.walk(visit, ir.WalkOrder.POST_ORDER)
-    for operation in comparisons:
-        predicate = FloatPredicate(ir.IntegerAttr(operation.attributes["predicate"]).value)
+    for operation in found:
         with operation.location, ir.InsertionPoint(operation):
-            guarded = _compare(predicate, Value(operation.operands[0]), Value(operation.operands[1]))
-        operation.result.replace_all_uses_with(guarded.handle)
-        operation.erase()
+            _GUARDS[operation.name](operation)
+
+
+def _is_guarded(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.VectorType) and isinstance(value.type.element_type, ir.F32Type)
+
+
+def _replace(operation: ir.Operation, guarded: Value) -> None:
+    operation.result.replace_all_uses_with(guarded.handle)
+    operation.erase()
+
+
+def _guard_comparison(operation: ir.Operation) -> None:
+    if _is_guarded(operation.operands[0]):
+        predicate = FloatPredicate(ir.IntegerAttr(operation.attributes["predicate"]).value)
+        _replace(operation, _compare(predicate, Value(operation.operands[0]), Value(operation.operands[1])))
+
+
+def _guard_conversion_to_float(operation: ir.Operation) -> None:
+    if _is_guarded(operation.result):
+        _replace(operation, _fence(Value(operation.clone().result)))
+
+
+def _guard_conversion_from_float(operation: ir.Operation) -> None:
+    is_conversion = operation.name != "llvm.call_intrinsic" or "llvm.fpto" in operation.attributes["intrin"].value
+    if is_conversion and _is_guarded(operation.operands[0]):
+        operation.operands[0] = _fence(Value(operation.operands[0])).handle
+
+
+_GUARDS = {
+    "arith.cmpf": _guard_comparison,
+    **dict.fromkeys(("arith.sitofp", "arith.uitofp"), _guard_conversion_to_float),
+    **dict.fromkeys(("arith.fptosi", "arith.fptoui", "llvm.call_intrinsic"), _guard_conversion_from_float),
+}
 
 
 def _compare(predicate: FloatPredicate, left: Value, right: Value) -> Value:
