@@ -17,7 +17,7 @@ from fuzzing.operations import DIMENSIONS, LONGEST_DYNAMIC
 from jaxedge import device
 from jaxedge.api.verification import Reference
 
-__all__ = ["NAMES", "check", "jax", "jnp", "lax", "np", "table", "wrap"]
+__all__ = ["NAMES", "check", "jax", "jnp", "lax", "np", "spread", "table", "wrap"]
 
 
 def table(shape: Sequence[int], dtype: str, seed: int) -> np.ndarray:
@@ -36,12 +36,21 @@ def _with_non_finite(array: np.ndarray, seed: int) -> np.ndarray:
     return spoiled
 
 
+def spread(x: Any, dtype: str, seed: int) -> Any:
+    """Integers from all over the type's range, its ends among them, that depend on `x`."""
+    limits = np.iinfo(dtype)
+    places = jnp.arange(x.size, dtype=jnp.int32).reshape(x.shape) + seed
+    bits = (x.astype(jnp.int32) + places * places) * 1103515245 >> 32 - limits.bits
+    ends = jnp.where(places % 3 == 0, np.array(limits.min, dtype), np.array(limits.max, dtype))
+    return jnp.where(places % (4 + seed) == 0, ends, bits.astype(dtype))
+
+
 def wrap(x: Any) -> Any:
     """Brings values back into a small range, without flattening the differences between them."""
     return (x.astype(jnp.int32) % 13 - (0 if x.dtype.kind in "ub" else 6)).astype(x.dtype)
 
 
-NAMES = {"jax": jax, "jnp": jnp, "lax": lax, "np": np, "table": table, "wrap": wrap}
+NAMES = {"jax": jax, "jnp": jnp, "lax": lax, "np": np, "spread": spread, "table": table, "wrap": wrap}
 
 
 def _differences(reference: Reference, arrays: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> list[str]:

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from hypothesis import strategies
 
+from fuzzing import fixed_point  # noqa: F401 (it adds a rule)
 from fuzzing.checking import NAMES
 from fuzzing.operations import DIMENSIONS, DTYPES, EXTENTS, RULES, WIDE_DTYPES, Array
 
@@ -35,7 +36,7 @@ class Program:
 
     def as_test(self, target: str) -> str:
         call = f"check(function, {list(self.inputs)}, {target!r}, {self.seed}, **{self.options})"
-        imports = "from fuzzing.checking import check, jax, jnp, lax, np, table, wrap"
+        imports = "from fuzzing.checking import check, jax, jnp, lax, np, spread, table, wrap"
         return f"{imports}\n\n\n{self.source}\n\ndef test_found_by_fuzzing():\n    {call}\n"
 
 
