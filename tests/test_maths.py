@@ -153,13 +153,15 @@ def test_erf():
 def test_helium_compares_nan_as_jax_does():
     def model(x, y, scalar):
         pairs = [(x, 0.3), (0.3, x), (x, 0.0), (0.0, x), (x, x), (x, y), (y, scalar), (scalar, y)]
+        pairs += [(x, -np.inf), (-np.inf, x), (x, np.inf), (np.inf, x), (x[:67], y[:67]), (x[:66], -x[:66])]
         comparisons = [jnp.less, jnp.less_equal, jnp.greater, jnp.greater_equal, jnp.equal, jnp.not_equal]
-        chosen = [jnp.where(compare(*pair), y, 7.0) for compare in comparisons for pair in pairs]
+        masks = [compare(*pair) for compare in comparisons for pair in pairs]
+        chosen = [jnp.where(mask, y[: len(mask)], 7.0) for mask in masks]
         rows = x.reshape(4, -1)
         return *chosen, jnp.isnan(x), jnp.isfinite(x), jnp.sign(x), rows.max(0), rows.max(1), rows.min(1), x.argmax()
 
     x = np.linspace(-2, 2, 128, dtype=np.float32)
-    x[[5, 64, 70, 100]] = np.nan, np.nan, 0, np.inf
+    x[[5, 64, 70, 100, 101]] = np.nan, np.nan, 0, np.inf, -np.inf
     inputs = x, np.roll(x, 3), np.float32(np.nan)
     results = jaxedge.compile(model, *inputs, target="cortex-m55")(*inputs)
     for actual, expected in zip(results, model(*inputs), strict=True):

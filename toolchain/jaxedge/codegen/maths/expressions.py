@@ -174,6 +174,21 @@ def constant(number: float, result: ir.Type) -> Value:
     return emit("arith.constant", result, [], {"value": attribute})
 
 
+def constant_of(value: ir.Value) -> float | None:
+    """The number in every lane, if it is known."""
+    if not isinstance(value, ir.OpResult):
+        return None
+    producer = value.owner.operation
+    if producer.name == "vector.broadcast":
+        return constant_of(producer.operands[0])
+    if producer.name != "arith.constant":
+        return None
+    attribute = producer.attributes["value"]
+    if isinstance(attribute, ir.DenseElementsAttr) and attribute.is_splat:
+        attribute = attribute.get_splat_value()
+    return attribute.value if isinstance(attribute, ir.FloatAttr) else None
+
+
 def select(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
     model = chosen if isinstance(chosen, Value) else otherwise
     assert isinstance(model, Value)

@@ -2,15 +2,17 @@
 
 LLVM compares with "greater" conditions. Where the greater side is a broadcast scalar or zero, it swaps the
 operands and uses "less", which Helium defines as true for NaN. It also tests for NaN by comparing with zero.
-A fence hides what that side is.
+A fence hides what that side is. Another hides the lesser side, since `x > -inf` becomes a test for NaN too.
 
 LLVM also joins a conversion and a multiplication by 2^k into a fixed-point `vcvt`. If other code nearby has the
 number k in a register, it encodes that register in place of k. A fence keeps the two apart.
 """
 
+import math
+
 from mlir import ir
 
-from jaxedge.codegen.maths.expressions import FloatPredicate, Value, emit
+from jaxedge.codegen.maths.expressions import FloatPredicate, Value, constant_of, emit
 
 # For each ordering, the operand that ends up on the greater side. An unordered one is its opposite, negated.
 GREATER_SIDE = {
@@ -78,13 +80,27 @@ def _compare(predicate: FloatPredicate, left: Value, right: Value) -> Value:
     if predicate == FloatPredicate.UNO:
         return ~_compare(FloatPredicate.ORD, left, right)
     if predicate == FloatPredicate.ONE:
-        return (_fence(left) > right) | (_fence(right) > left)
+        return _compare(FloatPredicate.OGT, left, right) | _compare(FloatPredicate.OLT, left, right)
     if predicate == FloatPredicate.UEQ:
         return ~_compare(FloatPredicate.ONE, left, right)
-    # Equality needs a fence too, or `x == x` becomes a test for NaN.
-    if GREATER_SIDE.get(predicate) == 0:
-        return _fence(left).compare(predicate, right)
-    return left.compare(predicate, _fence(right))
+    if predicate not in GREATER_SIDE:
+        # Equality needs a fence too, or `x == x` becomes a test for NaN.
+        return left.compare(predicate, _fence(right))
+    # Where one side is a finite number, the test for NaN is either not made or right.
+    lesser = (lambda x: x) if _is_finite(left) or _is_finite(right) else _second_fence
+    if GREATER_SIDE[predicate] == 0:
+        return _fence(left).compare(predicate, lesser(right))
+    return lesser(left).compare(predicate, _fence(right))
+
+
+def _is_finite(x: Value) -> bool:
+    return (number := constant_of(x.handle)) is not None and math.isfinite(number)
+
+
+def _second_fence(x: Value) -> Value:
+    """It has another type, or LLVM would see that both sides of `x >= x` are one."""
+    halves = ir.VectorType.get([2 * (x.lanes or 1)], ir.F16Type.get())
+    return emit("llvm.bitcast", x.type, [_fence(emit("llvm.bitcast", halves, [x]))])
 
 
 def _fence(x: Value) -> Value:

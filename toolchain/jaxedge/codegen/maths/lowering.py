@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from jaxedge.codegen.maths import exponential, extrema, logarithm, powers, rounding, trigonometry
-from jaxedge.codegen.maths.expressions import Value
+from jaxedge.codegen.maths.expressions import Value, constant_of
 from jaxedge.codegen.maths.formats import FLOAT32, FLOAT64
 from jaxedge.codegen.maths.helium import guard_vectors
 from jaxedge.codegen.maths.library import INLINE, SHARED, Builder, Definition, Library
@@ -99,7 +99,7 @@ def _replace(build: Builder, operation: ir.Operation, copies: int) -> Sequence[V
         if build.has_nan_propagating_extrema:
             return None
         for variable, other in (operands, operands[::-1]):
-            bound = _constant_of(other.handle)
+            bound = constant_of(other.handle)
             if bound is not None and not math.isnan(bound):
                 return [extrema.against_constant(build, variable, bound, name == "arith.maximumf")]
 
@@ -114,23 +114,8 @@ def _replace_remainder(build: Builder, x: Value, divisor: Value) -> Sequence[Val
     """LLVM's own shortcut for a power of two takes `vfcvt.rtz` on RISC-V vectors, which crashes QEMU 7.2."""
     if build.target.architecture != "riscv" or build.lanes is None:
         return None
-    size = abs(_constant_of(divisor.handle) or 0)
+    size = abs(constant_of(divisor.handle) or 0)
     if size >= 1 and math.frexp(size)[0] == 0.5:
         return [(abs(x) - rounding.truncate(build, abs(x) * (1 / size)) * size).with_sign_of(x)]
     # LLVM finds constants that are not plain to see here.
     return build.call_for_each_lane(rounding.remainder, [x, divisor], [x], SHARED)
-
-
-def _constant_of(value: ir.Value) -> float | None:
-    """The number in every lane, if it is known."""
-    if not isinstance(value, ir.OpResult):
-        return None
-    producer = value.owner.operation
-    if producer.name == "vector.broadcast":
-        return _constant_of(producer.operands[0])
-    if producer.name != "arith.constant":
-        return None
-    attribute = producer.attributes["value"]
-    if isinstance(attribute, ir.DenseElementsAttr) and attribute.is_splat:
-        attribute = attribute.get_splat_value()
-    return attribute.value if isinstance(attribute, ir.FloatAttr) else None
