@@ -46,9 +46,11 @@ class Arithmetic:
 
     @property
     def has_rounding(self) -> bool:
-        """Whether LLVM rounds to an integer without a call. On RISC-V it goes through an integer and back."""
-        has_instructions = any(map(self.target.has, ("fp_armv8", "fp_armv8d16sp", "sse4_1")))
-        return self.in_hardware and (has_instructions or self.target.architecture == "riscv")
+        """Whether LLVM rounds to an integer without a call."""
+        if self.target.architecture == "riscv":
+            # It goes through an integer register and back, unless that is too narrow or it is saving space.
+            return self.in_hardware and self.format.bits <= self.target.pointer_bits and not self.favours_size
+        return self.in_hardware and any(map(self.target.has, ("fp_armv8", "fp_armv8d16sp", "sse4_1")))
 
     def multiply_add(self, left: Value, right: Operand, addend: Operand) -> Value:
         """Rounds once if `fused`, and otherwise once or twice."""
