@@ -132,8 +132,15 @@ def test_float32(target):
     check_everything(np.float32, target)
 
 
-def test_float32_optimized_for_size():
-    check_everything(np.float32, "cortex-m4f", optimize="size")
+@pytest.mark.parametrize("target", ["cortex-m4f", "riscv64"])
+def test_float32_optimized_for_size(target):
+    check_everything(np.float32, target, optimize="size")
+
+
+def test_float64_on_a_core_whose_integers_are_narrower(tmp_path):
+    (target := tmp_path / "rv32gc.toml").write_text('triple = "riscv32-freestanding-none"\ncpu = "baseline_rv32"')
+    with jax.enable_x64():
+        check_everything(np.float64, target)
 
 
 @pytest.mark.filterwarnings("ignore:float64 runs in software")

@@ -57,7 +57,9 @@ def _llvm_triple(target: Target) -> str:
 def target_flags(target: Target) -> tuple[str, ...]:
     table = cpu_table(target.architecture)
     enabled = set(target.enabled_features)
-    flags = ["-triple", _llvm_triple(target), "-target-cpu", table.cpus[target.cpu].llvm_name or "generic"]
+    # For a CPU that only Zig knows, the features say all that matters.
+    generic = f"generic-rv{target.pointer_bits}" if target.architecture == "riscv" else "generic"
+    flags = ["-triple", _llvm_triple(target), "-target-cpu", table.cpus[target.cpu].llvm_name or generic]
     if target.architecture == "arm":
         flags += ["-target-abi", "aapcs", "-mfloat-abi", "hard" if target.float_abi == "hard" else "soft"]
         if target.float_abi != "hard":
