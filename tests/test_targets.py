@@ -3,8 +3,11 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from jax import lax
 
+import jaxedge
 from jaxedge.errors import InputError
 from jaxedge.hardware import load_target, target_names
 
@@ -130,3 +133,10 @@ def test_unknown_name_and_unreadable_files(tmp_path):
 def test_jax_is_not_imported():
     code = "import sys, jaxedge.hardware, jaxedge.device; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_an_emulator_that_lacks_an_extension_is_explained(tmp_path):
+    load(tmp_path, RV64 + 'features = ["zbb"]\n[emulator]\ncpu = "sifive-u54"')
+    program = jaxedge.compile(lax.clz, np.int32(5), target=tmp_path / "my core.toml")
+    with pytest.raises(jaxedge.RunError, match=r"(?s)Illegal instruction.*emulator\.cpu"):
+        program(np.int32(5))

@@ -82,7 +82,9 @@ class _Runner(Child):
     def _failure(self) -> JaxEdgeError:
         status, text = self.outcome()
         if status < 0:
-            return RunError(f"the program crashed: {signal.strsignal(-status)}")
+            lacking = "its CPU may lack an extension: in the target's file, set emulator.cpu or remove the feature"
+            hint = lacking if -status == signal.SIGILL else None
+            return RunError(f"the program crashed: {signal.strsignal(-status)}", hint=hint)
         if returned := re.search(r"(?ms)^error: the model returned status (-?\d+): (.*)", text):
             code = int(returned[1])
             return RunError(self._check_messages.get(code, returned[2]), status=code)
