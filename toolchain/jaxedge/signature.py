@@ -70,6 +70,13 @@ def parse_size(text: str, dimensions: Sequence[Variable]) -> Size:
         raise ValueError(f"{text!r} is not a size") from None
 
 
+def nearest_stored(real: Any, scale: float, zero_point: int, dtype: np.dtype[Any]) -> np.ndarray:
+    """The integers that stand for these real numbers. They saturate, and NaN counts as zero."""
+    limits = np.iinfo(dtype)
+    steps = np.nan_to_num(np.rint(np.asarray(real, np.float64) / scale)) + zero_point
+    return np.asarray(np.clip(steps, limits.min, limits.max)).astype(dtype)
+
+
 @dataclass(frozen=True)
 class Leaf:
     """One array of the arguments or results, dense and in row-major order."""
@@ -86,9 +93,7 @@ class Leaf:
         """What the model takes for these real numbers. Without a scale, that is the numbers themselves."""
         if self.scale is None:
             return np.asarray(real)
-        limits = np.iinfo(self.dtype)
-        steps = np.nan_to_num(np.rint(np.asarray(real, np.float64) / self.scale)) + self.zero_point
-        return np.asarray(np.clip(steps, limits.min, limits.max)).astype(self.dtype)
+        return nearest_stored(real, self.scale, self.zero_point, self.dtype)
 
     def dequantize(self, stored: Any) -> np.ndarray:
         if self.scale is None:

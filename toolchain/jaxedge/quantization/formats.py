@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxedge.scalar.dtypes import INT8, UINT8, DType
+from jaxedge.signature import nearest_stored
 
 _STEPS = 255
 _NARROWEST_RANGE = 2.0**-60
@@ -29,9 +30,7 @@ class Format:
         return Format(scale, int(np.iinfo(dtype).min) + min(round(-low / scale), _STEPS), dtype)
 
     def quantize(self, real: np.ndarray | float) -> np.ndarray:
-        limits = np.iinfo(self.dtype)
-        steps = np.nan_to_num(np.rint(np.asarray(real, np.float64) / self.scale)) + self.zero_point
-        return np.asarray(np.clip(steps, limits.min, limits.max)).astype(self.dtype)
+        return nearest_stored(real, self.scale, self.zero_point, self.dtype)
 
     def dequantize(self, stored: np.ndarray) -> np.ndarray:
         return np.asarray((stored.astype(np.int32) - self.zero_point).astype(np.float32) * np.float32(self.scale))
