@@ -1,3 +1,5 @@
+import signal
+
 import jax
 import pytest
 
@@ -5,3 +7,13 @@ pytest.register_assert_rewrite("support")
 
 # An accelerator would compute the reference with less precision.
 jax.config.update("jax_platforms", "cpu")
+
+
+@pytest.fixture
+def default_signals():
+    """A background job inherits an ignored SIGINT, and one under nohup an ignored SIGHUP."""
+    wanted = {signal.SIGINT: signal.default_int_handler, signal.SIGHUP: signal.SIG_DFL}
+    before = {number: signal.signal(number, handler) for number, handler in wanted.items()}
+    yield
+    for number, handler in before.items():
+        signal.signal(number, handler)

@@ -86,7 +86,7 @@ def test_failures_become_errors_and_the_session_goes_on(tmp_path, target):
             session.call([np.zeros(2, np.float32)])
 
 
-def test_an_interrupt_leaves_no_emulator(tmp_path):
+def test_an_interrupt_leaves_no_emulator(tmp_path, default_signals):
     build, before = build_misbehaving(tmp_path, "riscv32"), set(children())
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()

@@ -29,23 +29,22 @@ def model(tmp_path, monkeypatch):
     return file
 
 
-def test_an_interrupt_leaves_no_emulated_board(model):
-    place = "--board=microbit"
+@pytest.mark.parametrize(
+    ("ending", "place"),
+    [(signal.SIGINT, "--board=microbit"), (signal.SIGTERM, "--target=riscv32"), (signal.SIGHUP, "--board=microbit")],
+)
+def test_a_command_that_is_ended_leaves_no_emulator(model, default_signals, ending, place):
     command = [sys.executable, "-m", "jaxedge", "run", f"{model}:endless", "--arg=1.0", "--timeout=120", place]
-    # A shell's background jobs inherit an ignored SIGINT. A handler, by contrast, is reset to the default.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, process_group=0)
-    finally:
-        signal.signal(signal.SIGINT, before)
-    with process:
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, process_group=0) as process:
         assert process.stdout.readline() == "started\n"
         # Only the command gets it, so QEMU cannot end by itself.
-        process.send_signal(signal.SIGINT)
-        assert process.communicate()[1].endswith("interrupted\n")
+        process.send_signal(ending)
+        errors = process.communicate()[1]
     with pytest.raises(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
-    assert process.returncode == 130
+    assert process.returncode == 128 + ending
+    assert errors.endswith("interrupted\n") == (ending == signal.SIGINT)
 
 
 def test_verify_accepts_another_of_the_models_checks(model, monkeypatch, capsys):

@@ -2,7 +2,9 @@
 
 import argparse
 import os
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         return 2
     try:
-        with _plain_warnings():
+        with _plain_warnings(), _unwinding_when_ended():
             status: int = arguments.execute(arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -43,6 +45,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         _report(_as_jaxedge_error(error), arguments.json)
         return 1
     return status
+
+
+@contextmanager
+def _unwinding_when_ended() -> Iterator[None]:
+    """By default these signals end Python on the spot, which would leave an emulator running."""
+    endings = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
+    taken = [number for number in endings if signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @contextmanager
