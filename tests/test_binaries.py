@@ -1,7 +1,6 @@
 """What a compiled JAX function is to the outside: machine code, a library for C, and an executable for a shell."""
 
 import re
-import shutil
 import subprocess
 
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from elftools.elf.elffile import ELFFile
 
 import jaxedge
 from jaxedge.hardware import load_target, target_names
-from jaxedge.hardware.folders import package_file, zig_file
+from jaxedge.hardware.folders import package_file
 from jaxedge.link.executable import MODEL_SECTION
 from support import assert_matches_jax
 
@@ -161,11 +160,8 @@ def test_a_c_program_links_two_models(tmp_path):
     jaxedge.compile(layer, X, target="host", name="encoder").save(tmp_path)
     jaxedge.compile(smoother, average, average, target="host", name="smoother", donate_argnums=0).save(tmp_path)
     (tmp_path / "main.c").write_text(TWO_MODELS)
-    compiler = ["cc"] if shutil.which("cc") else [zig_file("zig"), "cc"]
     flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
-    subprocess.run(
-        [*compiler, *flags, "main.c", "libencoder.a", "libsmoother.a", "-o", "main"], cwd=tmp_path, check=True
-    )
+    subprocess.run(["cc", *flags, "main.c", "libencoder.a", "libsmoother.a", "-o", "main"], cwd=tmp_path, check=True)
 
     frames, expected = np.stack([X, -X, X / 3]), []
     for frame in frames:

@@ -77,7 +77,7 @@ def test_c_gets_the_message_and_keeps_its_state(tmp_path):
     (tmp_path / "main.c").write_text(CALLER)
 
     def run(*flags):
-        compiler = [sys.executable, "-m", "ziglang", "cc", "-Wall", "-Wextra", "-Werror", "-Wl,--gc-sections"]
+        compiler = ["cc", "-Wall", "-Wextra", "-Werror", "-Wl,--gc-sections"]
         subprocess.run([*compiler, *flags, "main.c", "libmodel.a", "-o", "main"], cwd=tmp_path, check=True)
         return subprocess.run([tmp_path / "main"], capture_output=True, check=True).stdout.decode().split("|")[:-1]
 

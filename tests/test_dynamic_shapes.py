@@ -2,7 +2,6 @@
 
 import io
 import json
-import shutil
 import subprocess
 
 import jax
@@ -14,7 +13,6 @@ from test_cli import succeeds
 
 import jaxedge
 from jaxedge.device.emulator import command as executable_command
-from jaxedge.hardware.folders import zig_file
 from support import assert_program_matches_jax, normal
 
 EMBED, RECUR, QUERY = normal(8, 16, scale=0.3), normal(16, 16, scale=0.2), normal(16, 4)
@@ -100,9 +98,8 @@ def compile_derived(target):
 def test_c_gets_a_status_for_a_size_out_of_range_and_nothing_is_written(tmp_path):
     compile_derived("host").save(tmp_path)
     (tmp_path / "main.c").write_text(CALLER)
-    compiler = ["cc"] if shutil.which("cc") else [zig_file("zig"), "cc"]
     flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
-    subprocess.run([*compiler, *flags, "main.c", "libmodel.a", "-o", "main"], cwd=tmp_path, check=True)
+    subprocess.run(["cc", *flags, "main.c", "libmodel.a", "-o", "main"], cwd=tmp_path, check=True)
     assert subprocess.run([tmp_path / "main"], check=False).returncode == 0
     stored = json.loads((tmp_path / "model.json").read_text())
     assert stored["dimensions"] == [{"name": "m", "min": 2, "max": 12}, {"name": "n", "min": 2, "max": 8}]

@@ -1,6 +1,5 @@
 """Linking what a model calls: the write hook, and the user's C sources."""
 
-import shutil
 import subprocess
 
 import jax
@@ -51,9 +50,8 @@ int main(void) {
     return talk_run(&work, &(talk_inputs){x}, &(talk_outputs){y});
 }
 """)
-    compiler = ["cc"] if shutil.which("cc") else [zig_file("zig"), "cc"]
     for flags, expected in (([], ""), (["-DHOOK"], "error: größe 4\nthen 5\n")):
-        subprocess.run([*compiler, *flags, "main.c", "libtalk.a", "-o", "main"], cwd=tmp_path, check=True)
+        subprocess.run(["cc", *flags, "main.c", "libtalk.a", "-o", "main"], cwd=tmp_path, check=True)
         assert subprocess.run([tmp_path / "main"], capture_output=True, check=True).stdout.decode() == expected
 
 

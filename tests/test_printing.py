@@ -1,7 +1,6 @@
 """What a binary prints, against what JAX prints."""
 
 import subprocess
-import sys
 from collections import namedtuple
 from functools import partial
 
@@ -148,9 +147,7 @@ int main(void) {
 def test_c_supplies_the_hook_and_links_only_what_prints(tmp_path):
     jaxedge.compile(lambda x: jax.debug.print("x={:d}", x), 1, target="host").save(tmp_path)
     (tmp_path / "main.c").write_text(CALLER)
-    subprocess.run(
-        [sys.executable, "-m", "ziglang", "cc", "main.c", "libmodel.a", "-o", "main"], cwd=tmp_path, check=True
-    )
+    subprocess.run(["cc", "main.c", "libmodel.a", "-o", "main"], cwd=tmp_path, check=True)
     assert subprocess.run([tmp_path / "main"], capture_output=True, check=True).stdout == b"x=42\n"
     assert b"jaxedge_print_float" not in (tmp_path / "model.elf").read_bytes()
 
