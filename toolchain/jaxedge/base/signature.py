@@ -142,6 +142,16 @@ class Equation:
 
 
 @dataclass(frozen=True)
+class CutAxis:
+    """An axis of an output whose length depends on the data. The leaf has its bound, and zeros fill the rest."""
+
+    output: int
+    axis: int
+    length: int
+    """The position of the int32 scalar output that tells the length. Those come after the function's own results."""
+
+
+@dataclass(frozen=True)
 class Signature:
     inputs: tuple[Leaf, ...]
     """Every leaf of the arguments that are not static, in pytree order, used or not."""
@@ -156,6 +166,19 @@ class Signature:
     """The inputs that lie in the state because another entry donates them. This one only reads them."""
     parameters: dict[int, str] = field(default_factory=dict)
     """For each input that lies in the block of parameters, the name of its argument. Their shapes are fixed."""
+    cut_axes: tuple[CutAxis, ...] = ()
+
+    @property
+    def result_count(self) -> int:
+        """How many of the outputs are the function's own results, and not their lengths."""
+        return min((cut.length for cut in self.cut_axes), default=len(self.outputs))
+
+    def results(self, outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The function's own results, each at its true length."""
+        results = list(outputs[: self.result_count])
+        for cut in self.cut_axes:
+            results[cut.output] = results[cut.output][(slice(None),) * cut.axis + (slice(int(outputs[cut.length])),)]
+        return results
 
     def accepts(self, values: DimensionValues) -> bool:
         return all(evaluate(size, values) >= 0 for size in self.constraints)
