@@ -89,6 +89,27 @@ def explicit_constraints(scope: Any) -> list[tuple[str, bool]]:
     return [(str(each.diff), each.cmp.name == "EQ") for each in scope._explicit_constraints]
 
 
+def add_constraint(scope: Any, constraint: str) -> None:
+    scope._parse_and_process_explicit_constraint(constraint)
+    _forget_conclusions(scope)
+
+
+@contextmanager
+def restoring_constraints(scope: Any) -> Iterator[None]:
+    """Takes back the inequalities that are added meanwhile."""
+    before = list(scope._explicit_constraints)
+    try:
+        yield
+    finally:
+        scope._explicit_constraints[:] = before
+        _forget_conclusions(scope)
+
+
+def _forget_conclusions(scope: Any) -> None:
+    scope._clear_caches()
+    scope._decision_initial_state = None
+
+
 def static_arguments(function: Any) -> tuple[Sequence[int], Sequence[str]]:
     """The `static_argnums` and `static_argnames` that a function got from `jax.jit`, if any."""
     info = getattr(function, "_jit_info", None)

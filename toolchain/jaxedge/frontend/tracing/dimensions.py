@@ -3,8 +3,8 @@
 import ast
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from numbers import Integral
 from typing import Any
 
@@ -14,9 +14,11 @@ from jaxedge.base import sizes
 from jaxedge.base.errors import InputError
 from jaxedge.base.signature import SYMBOL, Leaf, evaluate, parse_size
 from jaxedge.base.sizes import Shape, Variable
-from jaxedge.frontend.jax_internals import explicit_constraints
+from jaxedge.frontend import dynamic  # noqa: F401 (it registers our versions)
+from jaxedge.frontend.dynamic.replacing import replacements
+from jaxedge.frontend.jax_internals import explicit_constraints, restoring_constraints
+from jaxedge.frontend.symbolic_sizes import LARGEST_SIZE, proves, require_at_least, upper_bound
 
-_LIMIT = 2**31 - 1
 _BOUNDED_AXIS = re.compile(r"(?:(\d+)\s*<=)?([^<>]+?)(?:<=\s*(\d+))?\s*")
 
 
@@ -26,8 +28,8 @@ def checked_bounds(max_dims: Any) -> dict[str, int]:
     if not isinstance(max_dims, Mapping):
         raise InputError(f"max_dims must be a dict such as {{'n': 256}}, not {max_dims!r}")
     for name, bound in max_dims.items():
-        if not isinstance(bound, Integral) or isinstance(bound, bool) or not 1 <= int(bound) <= _LIMIT:
-            raise InputError(f"the bound of {name} must be a whole number from 1 to {_LIMIT}, not {bound!r}")
+        if not isinstance(bound, Integral) or isinstance(bound, bool) or not 1 <= int(bound) <= LARGEST_SIZE:
+            raise InputError(f"the bound of {name} must be a whole number from 1 to {LARGEST_SIZE}, not {bound!r}")
     return {str(name): int(bound) for name, bound in max_dims.items()}
 
 
@@ -63,9 +65,9 @@ def _bound(name: str, scope: Any, bound: int | None) -> Variable:
     if not name.isascii():
         raise InputError(f"the dimension {name} cannot be named in C", hint="use ASCII letters, digits and underscores")
     (symbol,) = jax.export.symbolic_shape(name, scope=scope)
-    low = bisect_left(range(_LIMIT), True, key=lambda number: not proves(lambda: symbol > number))
-    high = bisect_left(range(_LIMIT), True, key=lambda number: proves(lambda: symbol <= number))
-    if bound is None and high == _LIMIT:
+    low = bisect_left(range(LARGEST_SIZE), True, key=lambda number: not proves(lambda: symbol > number))
+    high = upper_bound(symbol)
+    if bound is None and high == LARGEST_SIZE:
         raise InputError(
             f"the dimension {name} has no bound, and memory is planned for the largest size",
             hint=f"pass max_dims={{'{name}': 256}}, or --max-dim {name}=256",
@@ -79,13 +81,6 @@ def _variable(name: str, low: int, high: int) -> Variable:
     return Variable(name, low, high)
 
 
-def proves(comparison: Callable[[], Any]) -> bool:
-    try:
-        return bool(comparison())
-    except jax.errors.InconclusiveDimensionOperation:
-        return False
-
-
 def _without_negative_sizes(dimension: Variable, given: Iterable[sizes.Size]) -> Variable:
     """An input of size `n - 2` means that `n` is at least 2."""
     low = dimension.low
@@ -96,17 +91,39 @@ def _without_negative_sizes(dimension: Variable, given: Iterable[sizes.Size]) ->
     return _variable(dimension.name, low, dimension.high)
 
 
-def constraints_of(
-    types: Sequence[jax.ShapeDtypeStruct], leaves: Iterable[Leaf], dimensions: Sequence[Variable]
-) -> tuple[sizes.Size, ...]:
-    """What must not be negative and may be: the scope's constraints as differences, and the sizes of the arrays."""
-    found = [size for leaf in leaves for size in leaf.shape]
-    scopes = [size.scope for each in types for size in each.shape if jax.export.is_symbolic_dim(size)]
-    for text, is_equality in explicit_constraints(scopes[0]) if scopes else ():
+@contextmanager
+def dynamic_sizes(types: Sequence[jax.ShapeDtypeStruct], dimensions: Sequence[Variable]) -> Iterator[None]:
+    """In here, JAX knows the range of each dimension, and has our versions of its functions."""
+    scope = _scope_of(types)
+    # A trace that JAX has cached would not require its sizes again.
+    with replacements(object() if scope else ()), restoring_constraints(scope) if scope else nullcontext():
+        for dimension in dimensions:
+            # The user's own scope gets the bounds, since the function may close over its symbols.
+            (symbol,) = jax.export.symbolic_shape(dimension.name, scope=scope)
+            require_at_least(symbol, dimension.low)
+            require_at_least(dimension.high, symbol)
+        yield
+
+
+def _scope_of(types: Sequence[jax.ShapeDtypeStruct]) -> Any:
+    return next((size.scope for each in types for size in each.shape if jax.export.is_symbolic_dim(size)), None)
+
+
+def required_sizes(types: Sequence[jax.ShapeDtypeStruct], dimensions: Sequence[Variable]) -> list[sizes.Size]:
+    """The constraints of the scope, as differences that must not be negative."""
+    found = []
+    scope = _scope_of(types)
+    for text, is_equality in explicit_constraints(scope) if scope else ():
         # An equality may define a symbol that no shape has.
         with suppress(KeyError):
             difference = parse_size(text, dimensions)
             found += [difference, -difference] if is_equality else [difference]
+    return found
+
+
+def constraints_of(leaves: Iterable[Leaf], required: Iterable[sizes.Size]) -> tuple[sizes.Size, ...]:
+    """What must not be negative and may be, among the sizes of the arrays and those that are required."""
+    found = [*(size for leaf in leaves for size in leaf.shape), *required]
     return tuple(dict.fromkeys(size for size in found if not sizes.never_negative(size)))
 
 

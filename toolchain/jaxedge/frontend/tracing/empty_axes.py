@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.interpreters import mlir
 
 from jaxedge.frontend.jax_internals import lowering_rule
-from jaxedge.frontend.tracing.dimensions import proves
+from jaxedge.frontend.symbolic_sizes import proves
 from jaxedge.frontend.tracing.values import is_key
 
 

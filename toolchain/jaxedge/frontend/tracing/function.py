@@ -28,7 +28,7 @@ from jaxedge.frontend.tracing.arguments import (
     unflatten,
 )
 from jaxedge.frontend.tracing.cleanup import clean_up
-from jaxedge.frontend.tracing.dimensions import bound_dimensions, constraints_of
+from jaxedge.frontend.tracing.dimensions import bound_dimensions, constraints_of, dynamic_sizes, required_sizes
 from jaxedge.frontend.tracing.donation import pair_donations
 from jaxedge.frontend.tracing.empty_axes import EMPTY_AXIS_RULES
 from jaxedge.frontend.tracing.held_arrays import HeldArrays
@@ -65,7 +65,7 @@ class Traced:
     wide_types: bool
     """Whether `jax_enable_x64` was on. The jaxpr runs only with the same setting."""
     stage: Callable[[Sequence[jax.ShapeDtypeStruct]], Any]
-    """Traces the function again, to a closed jaxpr for inputs of these types."""
+    """Traces the function again, to a closed jaxpr for inputs of these types. JAX has its own functions in it."""
     unconverted: Callable[..., Any] | None = None
     """Under autograph, the function as its author wrote it. Python runs it to check the conversion."""
 
@@ -105,11 +105,14 @@ def trace(
     input_types = tuple(map(type_of, arguments.leaves, arguments.labels))
     dimensions = bound_dimensions(input_types, max_dims or {})
     input_names = field_names(arguments.labels, arguments.joined_labels, "input")
-    inputs = tuple(
-        replace(stored_leaf(name, value_type, dimensions), label=label)
-        for name, label, value_type in zip(input_names, arguments.joined_labels, input_types, strict=True)
-    )
-    _check_solvable(Signature(inputs, (), {}, dimensions))
+
+    def input_leaves() -> tuple[Leaf, ...]:
+        return tuple(
+            replace(stored_leaf(name, value_type, dimensions), label=label)
+            for name, label, value_type in zip(input_names, arguments.joined_labels, input_types, strict=True)
+        )
+
+    _check_solvable(Signature(input_leaves(), (), {}, dimensions))
     in_block = {i: parameters.names[at] for i, at in enumerate(arguments.positions) if at in replaceable}
     for position in in_block:
         if any(map(jax.export.is_symbolic_dim, shape := input_types[position].shape)):
@@ -119,10 +122,15 @@ def trace(
             )
 
     function, tree = with_autograph(source) if autograph else source, arguments.tree
-    staged = _stage(source, function, tree, input_types)
-    _check_pure(source, staged.jaxpr, arguments)
     held = HeldArrays()
-    lowered = _lower(staged, LOWERING_RULES + (EMPTY_AXIS_RULES if dimensions else ()), held)
+    with dynamic_sizes(input_types, dimensions):
+        staged = _stage(source, function, tree, input_types)
+        _check_pure(source, staged.jaxpr, arguments)
+        lowered = _lower(staged, LOWERING_RULES + (EMPTY_AXIS_RULES if dimensions else ()), held)
+        # The function may have required more of its sizes.
+        dimensions = bound_dimensions(input_types, max_dims or {})
+        required = required_sizes(input_types, dimensions)
+    inputs = input_leaves()
     results, output_tree = jax.tree_util.tree_flatten_with_path(lowered.out_info)
     output_types = tuple(jax.ShapeDtypeStruct(result.shape, result.dtype) for _, result in results)
     paths = [path for path, _ in results]
@@ -151,7 +159,7 @@ def trace(
             outputs,
             state,
             dimensions,
-            constraints_of(input_types, inputs + outputs, dimensions),
+            constraints_of(inputs + outputs, required),
             parameters=in_block,
         ),
         used_inputs=used_inputs,

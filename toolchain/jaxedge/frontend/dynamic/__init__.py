@@ -1,0 +1,5 @@
+"""Our versions of the JAX functions whose own Python needs a fixed size. Importing a module registers its versions."""
+
+from jaxedge.frontend.dynamic import searching
+
+__all__ = ["searching"]

@@ -1,0 +1,42 @@
+"""What can be known about one of JAX's symbolic sizes while a function is traced."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxedge.frontend.jax_internals import add_constraint
+
+LARGEST_SIZE = 2**31 - 1
+
+
+def proves(comparison: Callable[[], Any]) -> bool:
+    try:
+        return bool(comparison())
+    except jax.errors.InconclusiveDimensionOperation:
+        return False
+
+
+def is_dynamic(*values: Any) -> bool:
+    """Whether any of these pytrees holds a symbolic size, or an array that has one."""
+    leaves = jax.tree.leaves(values)
+    shapes = (leaf.shape for leaf in leaves if isinstance(leaf, jax.core.Tracer))
+    return any(jax.export.is_symbolic_dim(size) for sizes in (leaves, *shapes) for size in sizes)
+
+
+def upper_bound(size: Any) -> int:
+    """A number that `size` never exceeds. It is `LARGEST_SIZE` where JAX knows none."""
+    if not jax.export.is_symbolic_dim(size):
+        return int(size)
+    return bisect_left(range(LARGEST_SIZE), True, key=lambda number: proves(lambda: size <= number))
+
+
+def require_at_least(size: Any, least: Any) -> None:
+    """Makes the model refuse the sizes at which this does not hold, and lets JAX rely on it from here on.
+
+    It is for sizes at which JAX itself would raise an error. If no size is left, it changes nothing.
+    """
+    spare = size - least
+    if not proves(lambda: spare >= 0) and not proves(lambda: spare < 0):
+        add_constraint(spare.scope, f"{spare} >= 0")
