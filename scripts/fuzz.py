@@ -22,6 +22,7 @@ _CLEAR_CACHES_EVERY = 100
 # Each of these modules makes one program of each seed.
 _SEEDED = {
     "blocked": "blocked_products",
+    "entries": "entry_points",
     "python": "python_programs",
     "quantized": "quantized_networks",
     "real": "real_values",

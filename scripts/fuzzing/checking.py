@@ -2,6 +2,7 @@
 
 Both binaries run with a poisoned workspace, and with guard bytes around it and around the outputs.
 With `threads`, each is built again with even small loops split, and must give the same bits.
+With `max_workspace`, the tuned path gets that much, or the least that the compiler can manage.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from jax import lax
 import jaxedge
 from fuzzing.operations import DIMENSIONS, LONGEST_DYNAMIC
 from fuzzing.threaded_programs import HAND_OVERS, assert_same_bits
+from fuzzing.workspace_limits import within_workspace
 from jaxedge import device
 from jaxedge.verify import Reference
 
@@ -73,6 +75,7 @@ def check(
     x64: bool = False,
     non_finite: bool = False,
     threads: int = 1,
+    max_workspace: int | None = None,
     **options: Any,
 ) -> None:
     def sized(sizes: Sequence[Any]) -> list[tuple[tuple[Any, ...], str]]:
@@ -90,8 +93,9 @@ def check(
     types = [jax.ShapeDtypeStruct(*each) for each in sized(jax.export.symbolic_shape(",".join(DIMENSIONS)))]
 
     def compiled(tuned: bool, threads: int) -> jaxedge.Program:
+        build = partial(jaxedge.compile, function, *types, target=target, tuned=tuned, threads=threads, **options)
         with jax.enable_x64(x64):
-            return jaxedge.compile(function, *types, target=target, tuned=tuned, threads=threads, **options)
+            return within_workspace(build, max_workspace if tuned else None)
 
     reference = None
     for path in ("tuned", "plain"):

@@ -15,7 +15,7 @@ from jax import lax
 
 import jaxedge
 from fuzzing.reproducers import failing_seeds
-from jaxedge.base.errors import WorkspaceError
+from fuzzing.workspace_limits import within_workspace
 from jaxedge.strips.search import is_float_sum
 
 Layer = Callable[[Any], Any]
@@ -170,11 +170,7 @@ def check(seed: int, target: str) -> tuple[int, int]:
     options: dict[str, Any] = {"target": target, **({"quantize": "int8", "calibration": [(x,)]} if seed % 2 else {})}
     whole = jaxedge.compile(model, x, **options)
     limit = int(whole.sizes.workspace * np.random.default_rng(seed).uniform(0.1, 0.9))
-    try:
-        program = jaxedge.compile(model, x, max_workspace=limit, **options)
-    except WorkspaceError as error:
-        program = jaxedge.compile(model, x, max_workspace=(limit := error.least), **options)
-    assert program.sizes.workspace <= limit
+    program = within_workspace(partial(jaxedge.compile, model, x, **options), limit)
     quantized = whole.compiled.quantized
     expected = whole(x) if quantized else model(x)
     is_exact = quantized and not any(map(is_float_sum, quantized.block.walk()))

@@ -209,6 +209,8 @@ def _program(scope: _Scope) -> Program:
     options |= scope.pick([{}, {}, {}, {"optimize": "size"}, {"assume_finite": True}, {"non_finite": True}])
     if scope.number(0, 3) == 3:
         options["threads"] = scope.pick([2, 3, 4, 7])
+    elif scope.number(0, 3) == 3:
+        options["max_workspace"] = scope.pick([64, 400, 2000])
     head = f"def function({', '.join(map(str, parameters))}):"
     body = [*scope.lines, f"return [{', '.join(results)}]"]
     return Program((head, *(f"    {line}" for line in body)), tuple(inputs), options, scope.number(0, 99))

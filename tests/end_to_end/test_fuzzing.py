@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fuzz
+from fuzzing import entry_points
 from fuzzing.programs import Program
 from jaxedge import device
 
@@ -11,6 +12,10 @@ from jaxedge import device
 @pytest.mark.parametrize(("target", "seed"), [("riscv64", 1), ("aarch64", 2), ("riscv32", 3)])
 def test_random_programs(target, seed):
     assert fuzz.fuzz(target, 10, seed, shrink=False) == 10
+
+
+def test_random_libraries():
+    assert not list(entry_points.failures(range(3), "cortex-m4f"))
 
 
 def test_a_printed_failure_is_a_test_that_tells_right_from_wrong(monkeypatch):
