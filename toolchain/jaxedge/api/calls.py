@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from jaxedge.base.errors import InputError
 from jaxedge.base.signature import Signature
 from jaxedge.frontend import Traced
-from jaxedge.frontend.tracing.arguments import Arguments, StaticArgument, restore, unflatten
+from jaxedge.frontend.imports.stand_ins import as_stand_ins
+from jaxedge.frontend.shared_state import Argument
+from jaxedge.frontend.tracing.arguments import Arguments, StaticArgument, mark_argument, restore, unflatten
 from jaxedge.frontend.tracing.values import from_array
 
 
@@ -33,6 +35,8 @@ def checked_arguments(traced: Traced, args: Sequence[Any], kwargs: Mapping[str, 
         raise InputError(f"the model takes the arguments ({', '.join(parameters.names)}), but was given {len(args)}")
     arguments = parameters.flatten(args, kwargs)
     if arguments.tree != traced.input_tree:
+        arguments = parameters.flatten(*as_stand_ins((tuple(args), dict(kwargs)), traced.input_tree))
+    if arguments.tree != traced.input_tree:
         given_args, given_kwargs = arguments.tree.children()
         labels = (*(f"argument {name}" for name in parameters.names), "the set of keyword arguments")
         pairs = zip((*given_args.children(), given_kwargs), (*example_args.children(), example_kwargs), strict=True)
@@ -40,6 +44,11 @@ def checked_arguments(traced: Traced, args: Sequence[Any], kwargs: Mapping[str, 
             if found != expected:
                 raise InputError(f"{label} is {outline(found)}, but the model was compiled for {outline(expected)}")
     return arguments
+
+
+def marked_like(argument: Argument, value: Any) -> Any:
+    """A new value for one argument, ready to be flattened."""
+    return as_stand_ins(mark_argument(value, False, argument.name), argument.tree)
 
 
 def _examples(traced: Traced) -> Sequence[Any]:
@@ -70,7 +79,7 @@ def as_built(traced: Traced, signature: Signature) -> Traced:
 
 
 def results(traced: Traced, outputs: Sequence[NDArray[Any]]) -> Any:
-    return restore(traced.output_tree, map(from_array, outputs, traced.output_types))
+    return restore(traced.output_tree, map(from_array, traced.signature.results(outputs), traced.output_types))
 
 
 def outline(tree: jax.tree_util.PyTreeDef) -> str:

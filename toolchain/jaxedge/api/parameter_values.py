@@ -8,12 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxedge.api.calls import outline
+from jaxedge.api.calls import marked_like, outline
 from jaxedge.base.errors import InputError
 from jaxedge.base.signature import describe_type
 from jaxedge.frontend import Traced
 from jaxedge.frontend.shared_state import TracedEntry, arguments_of
-from jaxedge.frontend.tracing.arguments import mark_argument
 from jaxedge.frontend.tracing.values import to_array
 from jaxedge.link import Build
 from jaxedge.link.build_folder.replacing import replace_all, staging_folder
@@ -44,7 +43,7 @@ def named_arrays(entries: Iterable[Traced], values: Mapping[str, Any]) -> dict[s
     for name, value in values.items():
         if not (argument := known.get(name)):
             raise InputError(f"there is no parameter {name!r}", hint=f"the parameters are {', '.join(known)}")
-        leaves, tree = jax.tree.flatten(mark_argument(value, False, name))
+        leaves, tree = jax.tree.flatten(marked_like(argument, value))
         if tree != argument.tree:
             expected = outline(argument.tree)
             raise InputError(f"parameter {name} is {outline(tree)}, but the model was compiled for {expected}")

@@ -10,6 +10,7 @@ from jaxedge import pipeline
 from jaxedge.api.calibration import sample_arrays
 from jaxedge.api.settings import Settings
 from jaxedge.base.entry_names import naming_entry
+from jaxedge.frontend.imports.stand_ins import as_stand_ins
 from jaxedge.frontend.shared_state import TracedEntry
 from jaxedge.frontend.tracing.arguments import unflatten
 
@@ -23,7 +24,8 @@ class PreparedEntry(TracedEntry):
         """For each input. None where only its type is known."""
         traced = self.traced
         typed_args, typed_kwargs = unflatten(traced.input_tree, traced.input_types)
-        return traced.to_arrays(traced.parameters.flatten(self.example_args or typed_args, typed_kwargs))
+        examples = as_stand_ins(tuple(self.example_args), traced.input_tree.children()[0])
+        return traced.to_arrays(traced.parameters.flatten(examples or typed_args, typed_kwargs))
 
     def for_pipeline(self) -> pipeline.Function:
         with naming_entry(self.name):

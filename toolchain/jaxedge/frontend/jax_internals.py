@@ -15,7 +15,7 @@ from jax._src.checkify import ErrorEffect, FailedCheckError, check_abstract_eval
 from jax._src.core import physical_aval
 from jax._src.debugging import debug_effect, debug_print_p, merge_callback_args, ordered_debug_effect
 from jax._src.dispatch import runtime_tokens
-from jax._src.export._export import _wrap_main_func
+from jax._src.export._export import _wrap_main_func, deserialization_registry
 from jax._src.ffi import _unwrap_kwargs_hashable as unwrap_ffi_attributes
 from jax._src.ffi import ffi_call_p
 from jax._src.interpreters import mlir

@@ -13,6 +13,7 @@ from jaxedge.base.garbage import collecting_rarely
 from jaxedge.base.signature import describe_type
 from jaxedge.frontend.imports.imported import ImportedModel, import_model
 from jaxedge.frontend.imports.other_frameworks import naming_other_frameworks
+from jaxedge.frontend.imports.stand_ins import as_stand_ins
 from jaxedge.frontend.tracing.arguments import ArgumentNumbers
 from jaxedge.frontend.tracing.function import Traced, trace
 
@@ -69,7 +70,8 @@ def _trace_imported(
         traced = trace(model, args, (), donate_argnums, kwargs, max_dims=max_dims, parameter_argnums=parameter_argnums)
     if not examples:
         return traced
-    structures = {jax.tree.structure(each) for each in (tuple(examples), args)}
+    examples = as_stand_ins(tuple(examples), jax.tree.structure(args))
+    structures = {jax.tree.structure(each) for each in (examples, args)}
     if len(structures) > 1:
         raise InputError(
             f"the example arguments do not have the structure of the model's: ({', '.join(model.argument_names)})",

@@ -25,6 +25,7 @@ from jaxedge.frontend.editing import operations
 from jaxedge.frontend.imports.module_files import parse_bytecode, read_file, to_bytecode
 from jaxedge.frontend.imports.other_frameworks import naming_other_frameworks
 from jaxedge.frontend.imports.platforms import select_platform
+from jaxedge.frontend.imports.stand_ins import with_stand_ins
 from jaxedge.frontend.locations import source_line
 from jaxedge.frontend.tracing.dimensions import symbols_in, to_shape
 from jaxedge.frontend.tracing.values import refuse_tokens, stored_leaf
@@ -80,21 +81,33 @@ def _from_export(exported: "jax.export.Exported") -> ImportedModel:
     refuse_tokens(exported.in_avals, "the export takes")
     refuse_tokens(exported.out_avals, "the export returns")
     module = parse_bytecode(exported.mlir_module_serialized, "the export")
-    parameters = list(_entry_function(module, "the export").regions[0].blocks[0].arguments)
+    entry = _entry_function(module, "the export")
+    parameters = list(entry.regions[0].blocks[0].arguments)
     used = tuple(exported.module_kept_var_idx)
     named = dict(zip(used, parameters[len(exported.platforms) > 1 :], strict=True))
-    args, _ = jax.tree.unflatten(exported.in_tree, range(len(exported.in_avals)))
-    types = _with_constraints([*exported.in_avals, *exported.out_avals], _entry_function(module, "the export"))
+    spellings = [{position: _spelling(each) for position, each in named.items()}, _result_spellings(entry)]
+    input_tree, output_tree = with_stand_ins([exported.in_tree, exported.out_tree], spellings)
+    args, _ = jax.tree.unflatten(input_tree, range(len(exported.in_avals)))
+    types = _with_constraints([*exported.in_avals, *exported.out_avals], entry)
     return ImportedModel(
         bytecode=to_bytecode(module),
         platforms=tuple(exported.platforms),
-        input_tree=exported.in_tree,
+        input_tree=input_tree,
         input_types=types[: len(exported.in_avals)],
         used_inputs=used,
-        output_tree=exported.out_tree,
+        output_tree=output_tree,
         output_types=types[len(exported.in_avals) :],
         argument_names=_names([next((named[i] for i in jax.tree.leaves(arg) if i in named), None) for arg in args]),
     )
+
+
+def _spelling(parameter: ir.Value) -> str:
+    return str(parameter.location).removeprefix('loc("').removesuffix('")')
+
+
+def _result_spellings(entry: ir.Operation) -> dict[int, str]:
+    results = enumerate(entry.opview.res_attrs or ())
+    return {position: each["jax.result_info"].value for position, each in results if "jax.result_info" in each}
 
 
 def _with_constraints(values: Sequence[Any], entry: ir.Operation) -> tuple[jax.ShapeDtypeStruct, ...]:

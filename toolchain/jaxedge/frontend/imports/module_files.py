@@ -11,6 +11,7 @@ from jaxlib.mlir.dialects import stablehlo
 from jaxedge.base.errors import InputError, SourceLine
 from jaxedge.base.user_code import summarize
 from jaxedge.frontend.imports.quantized_types import load_quantized_types, without_quantized_types
+from jaxedge.frontend.imports.stand_ins import deserialize
 
 _BYTECODE_START = b"ML\xefR"
 _KINDS = "give StableHLO text or bytecode, or the bytes of jax.export.Exported.serialize()"
@@ -68,11 +69,8 @@ def parse_bytecode(content: bytes, origin: str) -> ir.Module:
 
 def _deserialize(content: bytes, path: Path) -> "jax.export.Exported":
     try:
-        return jax.export.deserialize(bytearray(content))
+        return deserialize(content)
     except Exception as error:
-        if "unregistered" in str(error):
-            hint = "register the type with jax.export.register_pytree_node_serialization, or export plain containers"
-            raise InputError(f"{path} holds a pytree that cannot be rebuilt: {error}", hint=hint) from None
         raise InputError(
             f"{path} is neither StableHLO nor a complete export ({summarize(error)})", hint=_KINDS
         ) from None
