@@ -90,9 +90,9 @@ static void read_parameters(bool is_whole_file) {
     *parameters->block = parameters->file + HEADER;
 }
 
-static bool intact(const uint8_t *guard) {
+static bool intact(const uint8_t *guard, size_t bytes) {
     uint8_t difference = 0;
-    for (size_t index = 0; index < JAXEDGE_RUNNER_GUARD_BYTES; index++) difference |= guard[index] ^ GUARD;
+    for (size_t index = 0; index < bytes; index++) difference |= guard[index] ^ GUARD;
     return !difference;
 }
 
@@ -114,26 +114,46 @@ static _Noreturn void fail_for_overrun(const char *description) {
     FAIL("the model wrote outside ", description, "\nhint: this is a bug in jaxedge; please report it");
 }
 
+static const jaxedge_runner_array *recall_sizes(const jaxedge_runner_array *array) {
+    if (array->kept_sizes) __builtin_memcpy(array->sizes, array->kept_sizes, array->rank * sizeof(int32_t));
+    return array;
+}
+
+static void keep_sizes(const jaxedge_runner_array *array) {
+    if (array->kept_sizes) __builtin_memcpy(array->kept_sizes, array->sizes, array->rank * sizeof(int32_t));
+}
+
+/* Behind the actual end of a result. The room of the state ends at its next array, and kept state fills all of it. */
+static size_t guard_bytes(const jaxedge_runner_array *array) {
+    if (!array->sizes || (array->is_state && !pass_state)) return 0;
+    const size_t spare = array->bytes - npy_bytes(array);
+    return array->is_state && spare < JAXEDGE_RUNNER_GUARD_BYTES ? spare : JAXEDGE_RUNNER_GUARD_BYTES;
+}
+
 static int32_t call_model(void) {
-    const char *mismatch = entry->solve();
+    EACH(array, entry->arguments) {
+        if (!pass_state) recall_sizes(array);
+    }
+    const char *mismatch = entry->solve(!pass_state);
     if (mismatch) FAIL(mismatch);
     EACH(buffer, entry->buffers) {
         if (buffer->poisoned) poison(buffer->data, buffer->bytes);
     }
     /* A caller's dynamic arrays may end at their actual size, and so they do here. */
     EACH(array, entry->arguments) {
-        if (array->sizes) poison(array->data + npy_bytes(array), array->bytes - npy_bytes(array));
+        if (array->sizes && (pass_state || !array->is_state))
+            poison(array->data + npy_bytes(array), array->bytes - npy_bytes(array));
     }
-    EACH(array, entry->results) {
-        if (array->sizes) __builtin_memset(array->data + npy_bytes(array), GUARD, JAXEDGE_RUNNER_GUARD_BYTES);
-    }
+    EACH(array, entry->results) __builtin_memset(array->data + npy_bytes(array), GUARD, guard_bytes(array));
     const int32_t status = entry->call();
     stream_flush();
     EACH(array, entry->results) {
-        if (array->sizes && !intact(array->data + npy_bytes(array))) fail_for_overrun(array->description);
+        if (!intact(array->data + npy_bytes(array), guard_bytes(array))) fail_for_overrun(array->description);
+        if (!status) keep_sizes(array);
     }
     EACH(buffer, entry->buffers) {
-        if (!intact(buffer->data - JAXEDGE_RUNNER_GUARD_BYTES) || !intact(buffer->data + buffer->bytes))
+        enum { BYTES = JAXEDGE_RUNNER_GUARD_BYTES };
+        if (!intact(buffer->data - BYTES, BYTES) || !intact(buffer->data + buffer->bytes, BYTES))
             fail_for_overrun(buffer->description);
     }
     if (status < 0 || (status && !takes_commands))
@@ -170,6 +190,8 @@ static const jaxedge_runner_array *read_state_array(void) {
     FAIL("the input with that number is not state");
 }
 
+static void set_state(const jaxedge_runner_array *array) { npy_read(array), keep_sizes(array); }
+
 static void call_on_kept_state(void) {
     EACH(array, entry->arguments) {
         if (!array->is_state) npy_read(array);
@@ -186,8 +208,8 @@ static _Noreturn void obey_commands(void) {
     for (char command; stream_read(&command, 1); stream_flush()) {
         if (command == 'E') entry = read_entry(), set_guards();
         else if (command == 'R') jaxedge_runner_reset();
-        else if (command == 'G') npy_write(read_state_array());
-        else if (command == 'S') npy_read(read_state_array());
+        else if (command == 'G') npy_write(recall_sizes(read_state_array()));
+        else if (command == 'S') set_state(read_state_array());
         else if (command == '\n') call_on_kept_state();
         else if (command == 'P' && entry->parameters.file) read_parameters(false), call_on_kept_state();
         else FAIL("there is no command with the code ", stream_decimal((uint8_t)command), " for this entry");

@@ -28,6 +28,8 @@ typedef struct {
     /* Null for a fixed shape. Otherwise the sizes in this call, and `shape` and `bytes` are the largest. */
     int32_t *sizes;
     const int32_t *largest_sizes;
+    /* Of dynamic state: its sizes between calls, which all entries share. */
+    int32_t *kept_sizes;
 } jaxedge_runner_array;
 
 /* All null for an entry without parameters. */
@@ -43,8 +45,9 @@ typedef struct {
     /* Each list ends with an item that has no description. */
     const jaxedge_runner_buffer *buffers;
     const jaxedge_runner_array *arguments, *results;
-    /* Finds the dimensions and the sizes of the results from those of the arguments. Returns what is wrong, or null. */
-    const char *(*solve)(void);
+    /* Finds the dimensions and the sizes of the results from those of the arguments. Returns what is wrong, or null.
+     * State that is kept takes the sizes that the other arguments ask for. */
+    const char *(*solve)(bool keeps_state);
     int32_t (*call)(void);
     jaxedge_runner_parameters parameters;
 } jaxedge_runner_entry;

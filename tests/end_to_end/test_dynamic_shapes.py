@@ -197,7 +197,6 @@ def test_shapes_that_cannot_be_planned_are_refused():
         ([floats(m)], {"max_dims": {"m": 3}}, "at least 4, but its bound is 3"),
         ([floats(n // 2)], {"max_dims": {"n": 8}}, "do not tell the dimension n"),
         ([floats(n), floats(*jax.export.symbolic_shape("n"))], {"max_dims": {"n": 8}}, "different scopes"),
-        ([floats(n)], {"max_dims": {"n": 8}, "donate_argnums": 0}, "state cannot have the dynamic shape"),
         ([floats(3, 2)], {"shapes": "n<=8, 5"}, r"not a shape for an array of shape \[3, 2\]"),
         ([floats(3)], {"shapes": ("n<=8", None)}, "shapes is for 2 positional arguments"),
     ]:

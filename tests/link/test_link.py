@@ -177,7 +177,7 @@ def test_damaged_descriptions_are_refused(tmp_path):
         load_build(tmp_path)
     description = build_weights(tmp_path).description
     stored = json.loads(description.read_text())
-    for text, message in (("{", "does not describe a build"), (json.dumps(stored | {"version": 3}), "has version 3")):
+    for text, message in (("{", "does not describe a build"), (json.dumps(stored | {"version": 4}), "has version 4")):
         description.write_text(text)
         with pytest.raises(InputError, match=message):
             load_build(tmp_path)

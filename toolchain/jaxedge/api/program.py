@@ -17,6 +17,7 @@ from jaxedge.api.calibration import listed_samples, sample_arrays
 from jaxedge.api.calls import as_built, input_arrays, results
 from jaxedge.api.deadlines import check_deadline
 from jaxedge.api.instance import Instance
+from jaxedge.api.instance_state import initial_arrays
 from jaxedge.api.parameter_values import named_arrays, source_of, write_parameter_file
 from jaxedge.api.prepared import PreparedEntry
 from jaxedge.api.settings import Settings
@@ -90,12 +91,7 @@ class _Library:
         if not build.firmware:
             launcher = partial(self.remote.command, build) if self.remote else None
             return StateInProcess(build, emulator=self.emulator, printer=_print, launcher=launcher)
-        initial = {
-            entry.state[position]: entry.signature.inputs[position].quantize(value)
-            for entry in build.entries
-            for position, value in self.called[entry.name].initial_state.items()
-        }
-        return StateOnHost(build, self.sessions, initial)
+        return StateOnHost(build, self.sessions, initial_arrays(build, self.called))
 
 
 class Program:
@@ -168,7 +164,7 @@ class Program:
 
     @property
     def outputs(self) -> tuple[Leaf, ...]:
-        """Like `inputs`. `dequantize` turns an int8 result into real numbers."""
+        """Like `inputs`. `dequantize` turns an int8 result into real numbers. Lengths that depend on data come last."""
         return self.build.signature.outputs
 
     @property

@@ -67,7 +67,7 @@ class Settings:
     def trace(self, source: Source, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None) -> Traced:
         if self.dynamic_axes and not callable(source):
             raise InputError("shapes cannot change a model that is already StableHLO", hint="leave it out")
-        return trace_source(
+        traced = trace_source(
             source,
             self.with_dynamic_axes(args),
             self.request.static_argnums,
@@ -77,6 +77,16 @@ class Settings:
             autograph=self.request.autograph,
             parameter_argnums=self.request.parameter_argnums,
         )
+        if not (self.dynamic_axes and traced.initial_state):
+            return traced
+        # `shapes` made types of the examples, whose values are still the initial state.
+        given = traced.parameters.flatten(args, kwargs or {})
+        leaves = [
+            each if at in traced.initial_state else traced.input_types[at] for at, each in enumerate(given.leaves)
+        ]
+        arrays = traced.to_arrays(replace(given, leaves=tuple(leaves)))
+        examples = {position: array for position, array in enumerate(arrays) if array is not None}
+        return replace(traced, initial_state=traced.initial_state | examples)
 
 
 def merged(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

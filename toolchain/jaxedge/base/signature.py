@@ -90,6 +90,8 @@ class Leaf:
     zero_point: int = 0
     label: str | None = field(default=None, compare=False)
     """Of an input: its argument and keys as the user wrote them, joined by `_`. Older build folders lack it."""
+    initial_shape: tuple[int, ...] | None = field(default=None, compare=False)
+    """Of an array of a library's state: that of its example. Build folders lack it."""
 
     def quantize(self, real: Any) -> np.ndarray:
         """What the model takes for these real numbers. Without a scale, that is the numbers themselves."""
@@ -157,7 +159,7 @@ class Signature:
     """Every leaf of the arguments that are not static, in pytree order, used or not."""
     outputs: tuple[Leaf, ...]
     state: dict[int, int] = field(default_factory=dict)
-    """For each donated input, the position of the output that overwrites it. Their shapes are fixed."""
+    """For each donated input, the position of the output that overwrites it."""
     dimensions: tuple[Variable, ...] = ()
     """The symbols of the dynamic sizes, in alphabetical order. Where `low == high`, shapes hold the number."""
     constraints: tuple[Size, ...] = ()
@@ -167,6 +169,9 @@ class Signature:
     parameters: dict[int, str] = field(default_factory=dict)
     """For each input that lies in the block of parameters, the name of its argument. Their shapes are fixed."""
     cut_axes: tuple[CutAxis, ...] = ()
+
+    def is_state(self, position: int) -> bool:
+        return position in self.state or position in self.read_state
 
     @property
     def result_count(self) -> int:
@@ -179,6 +184,18 @@ class Signature:
         for cut in self.cut_axes:
             results[cut.output] = results[cut.output][(slice(None),) * cut.axis + (slice(int(outputs[cut.length])),)]
         return results
+
+    def padded(self, results: Sequence[np.ndarray], values: DimensionValues) -> list[np.ndarray]:
+        """The inverse of `results`. A length on which two results disagree is -1."""
+        outputs, lengths = list(results), dict[int, int]()
+        for cut in self.cut_axes:
+            array = outputs[cut.output]
+            length = array.shape[cut.axis] if cut.axis < array.ndim else -1
+            lengths[cut.length] = length if lengths.get(cut.length, length) == length else -1
+            missing = max(self.outputs[cut.output].shape_at(values)[cut.axis] - length, 0)
+            if length >= 0:
+                outputs[cut.output] = np.pad(array, [(0, missing * (axis == cut.axis)) for axis in range(array.ndim)])
+        return outputs + [np.asarray(lengths[position], np.int32) for position in sorted(lengths)]
 
     def accepts(self, values: DimensionValues) -> bool:
         return all(evaluate(size, values) >= 0 for size in self.constraints)
@@ -205,18 +222,27 @@ class Signature:
         return {dimension: values[dimension.name] for dimension in self.dimensions}
 
     def equations(self) -> list[Equation]:
-        """One for each dimension that varies. Each `rest` depends only on the dimensions before it."""
+        """One for each dimension that varies. Each `rest` depends only on the dimensions before it.
+
+        The state tells only those that the other inputs leave open.
+        """
         found: list[Equation] = []
         axes = [(i, axis, size) for i, leaf in enumerate(self.inputs) for axis, size in enumerate(leaf.shape)]
-        for _ in self.dimensions:
-            for position, axis, size in axes:
+        passed = [each for each in axes if not self.is_state(each[0])]
+        for candidates in [passed] * len(self.dimensions) + [axes] * len(self.dimensions):
+            for position, axis, size in candidates:
                 unknown = list(sizes.variables_of(size) - {equation.dimension for equation in found})
                 if len(unknown) == 1 and isinstance(factor := sizes.stride_of(size, unknown[0]), int) and factor:
                     found.append(Equation(unknown[0], position, axis, factor, size - unknown[0].as_size() * factor))
         return found
 
-    def solve(self, shapes: Mapping[int, Sequence[int]], labels: Sequence[str] = ()) -> dict[str, int]:
-        """The dimensions that give the inputs these shapes, by position. Those left open take their bound."""
+    def solve(
+        self, shapes: Mapping[int, Sequence[int]], labels: Sequence[str] = (), *, keeps_state: bool = False
+    ) -> dict[str, int]:
+        """The dimensions that give the inputs these shapes, by position. Those left open take their bound.
+
+        State that is kept between calls may have had other sizes before.
+        """
         values = {dimension.name: dimension.high for dimension in self.dimensions}
         labels = labels or [f"input {leaf.name}" for leaf in self.inputs]
 
@@ -243,7 +269,7 @@ class Signature:
                 raise mismatch(position, f" with {dimension.low} <= {dimension} <= {dimension.high}", hint)
         for position in dynamic:
             leaf = self.inputs[position]
-            if leaf.shape_at(values) != tuple(shapes[position]):
+            if leaf.shape_at(values) != tuple(shapes[position]) and not (keeps_state and self.is_state(position)):
                 used = sorted({variable.name for size in leaf.shape for variable in sizes.variables_of(size)})
                 raise mismatch(position, f", and here {', '.join(f'{name} = {values[name]}' for name in used)}")
         if len(shapes) == len(self.inputs) and not self.accepts(values):

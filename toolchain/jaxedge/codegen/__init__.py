@@ -73,7 +73,9 @@ def generate(
     prints = any(call.symbol.startswith(PRINT_PREFIX) for call in calls)
     # Quantization may have given a leaf integers.
     built = {number: entry.signature.inputs[at] for entry in entries for at, number in entry.state.items()}
-    state = [replace(built[number], name=leaf.name) for number, leaf in enumerate(state)]
+    state = [
+        replace(built[number], name=leaf.name, initial_shape=leaf.initial_shape) for number, leaf in enumerate(state)
+    ]
     block = parameters.block if parameters else None
     interface = Interface(options.name, list(map(_needs, entries)), state, prints, block, options.threads)
     context = ir.Context()

@@ -123,7 +123,7 @@ class ApiBuilder:
         byte, size = integer_type(8), partial(integer, bits=self.pointer_bits)
         with ExportedFunction(self.module, f"{interface.name}_init", [pointer_type()]) as init:
             for field, value in zip(interface.state, values, strict=True):
-                if value.shape != field.leaf.shape or value.dtype != field.leaf.dtype:
+                if value.shape != field.leaf.largest_shape or value.dtype != field.leaf.dtype:
                     raise InputError(f"the initial value of {field.leaf.name} is not {field.leaf.type_name}")
                 data = value.tobytes()
                 destination = element_at(init.arguments[0], byte, size(interface.state_offsets[field.position]))

@@ -1,17 +1,22 @@
 """Calls of a library's entries on one state, which the caller passes to none of them."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from jaxedge.base.errors import RunError
+from jaxedge.base.signature import Leaf
 from jaxedge.device.connection import EntrySessions
 from jaxedge.device.session import CallLayout, Client, Runner, npy_header, parameter_block
 from jaxedge.link import Build
 
 _CHOOSE_ENTRY, _RESET, _GET, _SET, _FAILED = b"E", b"R", b"G", b"S", b"F"
+
+Shape = tuple[int, ...]
 
 
 class KeptState(Protocol):
@@ -20,7 +25,8 @@ class KeptState(Protocol):
     def call(self, entry: str | None, inputs: Sequence[np.ndarray], timeout: float | None) -> dict[int, np.ndarray]:
         """Of the inputs that are state it reads only the shapes. Returns the outputs that are not, by position."""
 
-    def read(self, entry: str | None, positions: Sequence[int]) -> list[np.ndarray]: ...
+    def read(self, entry: str | None, shapes: Mapping[int, Shape]) -> list[np.ndarray]:
+        """`shapes` has those that the arrays were last written with."""
 
     def write(self, entry: str | None, arrays: Mapping[int, np.ndarray]) -> None: ...
 
@@ -74,11 +80,14 @@ class StateInProcess(Client):
         """The executable does not count parameters."""
         return position - sum(other < position for other in self._entries[entry].signature.parameters)
 
-    def read(self, entry: str | None, positions: Sequence[int]) -> list[np.ndarray]:
+    def _leaf(self, entry: str | None, position: int, shape: Shape) -> Leaf:
+        return replace(self._entries[entry].signature.inputs[position], shape=shape)
+
+    def read(self, entry: str | None, shapes: Mapping[int, Shape]) -> list[np.ndarray]:
         arrays = []
         with self._choosing(entry) as (process, _):
-            for position in positions:
-                leaf = self._entries[entry].signature.inputs[position]
+            for position, shape in shapes.items():
+                leaf = self._leaf(entry, position, shape)
                 process.send(_command(_GET, self._argument(entry, position)), None)
                 process.receive(len(npy_header(leaf)), None)
                 arrays.append(np.ndarray(leaf.largest_shape, leaf.dtype, process.receive(leaf.largest_bytes, None)))
@@ -87,7 +96,7 @@ class StateInProcess(Client):
     def write(self, entry: str | None, arrays: Mapping[int, np.ndarray]) -> None:
         with self._choosing(entry) as (process, _):
             for position, array in arrays.items():
-                header = npy_header(self._entries[entry].signature.inputs[position])
+                header = npy_header(self._leaf(entry, position, array.shape))
                 process.send(_command(_SET, self._argument(entry, position)) + header + array.tobytes(), None)
 
     def reset(self) -> None:
@@ -98,27 +107,34 @@ class StateInProcess(Client):
 
 
 class StateOnHost:
-    """For firmware, whose protocol takes the state with each call. `initial` has its arrays by name."""
+    """For firmware, whose protocol takes the state with each call. `initial` has its arrays by name.
+
+    A dynamic one has its largest shape there. As in C, a call uses the start of it.
+    """
 
     def __init__(self, build: Build, sessions: EntrySessions, initial: Mapping[str, np.ndarray]) -> None:
-        self._build, self._sessions, self._initial, self._arrays = build, sessions, initial, dict(initial)
+        self._build, self._sessions, self._initial = build, sessions, initial
+        self.reset()
+
+    def _part(self, entry: str | None, position: int, shape: Shape) -> np.ndarray:
+        return self._rooms[self._build[entry].entry.state[position]][: math.prod(shape)].reshape(shape)
 
     def call(self, entry: str | None, inputs: Sequence[np.ndarray], timeout: float | None) -> dict[int, np.ndarray]:
         built = self._build[entry].entry
-        filled = [self._arrays[built.state[at]] if at in built.state else each for at, each in enumerate(inputs)]
+        filled = [self._part(entry, at, each.shape) if at in built.state else each for at, each in enumerate(inputs)]
         outputs = dict(enumerate(self._sessions[entry].call(filled, timeout)))
         self.write(entry, {position: outputs.pop(output) for position, output in built.signature.state.items()})
         return outputs
 
-    def read(self, entry: str | None, positions: Sequence[int]) -> list[np.ndarray]:
-        return [self._arrays[self._build[entry].entry.state[position]].copy() for position in positions]
+    def read(self, entry: str | None, shapes: Mapping[int, Shape]) -> list[np.ndarray]:
+        return [self._part(entry, position, shape).copy() for position, shape in shapes.items()]
 
     def write(self, entry: str | None, arrays: Mapping[int, np.ndarray]) -> None:
-        names = self._build[entry].entry.state
-        self._arrays |= {names[position]: array.copy() for position, array in arrays.items()}
+        for position, array in arrays.items():
+            self._part(entry, position, array.shape)[...] = array
 
     def reset(self) -> None:
-        self._arrays = dict(self._initial)
+        self._rooms = {name: array.flatten() for name, array in self._initial.items()}
 
     def close(self) -> None:
         """The line to the board stays the program's."""

@@ -9,6 +9,7 @@ from jax.tree_util import PyTreeDef, keystr, tree_leaves_with_path
 
 from jaxedge.base.errors import InputError, SourceLine
 from jaxedge.base.signature import Leaf, describe_type
+from jaxedge.base.sizes import variables_of
 from jaxedge.frontend.tracing.function import Traced
 
 
@@ -49,6 +50,7 @@ class Argument:
 class SharedState:
     leaves: tuple[Leaf, ...]
     initial_values: tuple[np.ndarray, ...]
+    """Each at its largest shape."""
     places: tuple[dict[int, int], ...]
     """For each entry, and each of its inputs that is state, the number of the leaf."""
 
@@ -71,15 +73,23 @@ def share_state(entries: Sequence[TracedEntry]) -> SharedState:
         for number, argument in arguments:
             if argument is first or (argument.name == first.name and number != owner):
                 check_same_type(first, argument, "state")
+                _check_same_bounds(first, argument)
                 _check_same_start(first, argument)
+                _check_whole_results(argument)
                 places[number].update(zip(argument.positions, count(len(leaves))))
         for position in first.positions:
             leaf = first.entry.traced.signature.inputs[position]
             # One entry's `x_a` may meet another's `x["a"]`.
             name = next(each for tail in count() if (each := leaf.name + "_" * tail) not in leaves)
-            leaves[name] = replace(leaf, name=name)
-            values.append(first.entry.traced.initial_state[position])
+            leaves[name] = replace(leaf, name=name, initial_shape=first.entry.traced.initial_state[position].shape)
+            values.append(initial_value(first.entry.traced, position))
     return SharedState(tuple(leaves.values()), tuple(values), places)
+
+
+def initial_value(traced: Traced, position: int) -> np.ndarray:
+    """The example of a dynamic array lies dense at the start of its room, and repeats to fill the rest."""
+    example, leaf = traced.initial_state[position], traced.signature.inputs[position]
+    return np.resize(example, leaf.largest_shape) if leaf.is_dynamic else example
 
 
 def disagreement(message: str, first: Argument, second: Argument, hint: str) -> InputError:
@@ -112,11 +122,41 @@ def _structure(argument: Argument) -> str:
     return f"the pytree {str(argument.tree).removeprefix('PyTreeDef(').removesuffix(')')}"
 
 
+def _check_same_bounds(first: Argument, second: Argument) -> None:
+    for label, one, other in zip(first.labels, first.positions, second.positions, strict=True):
+        leaves = first.entry.traced.signature.inputs[one], second.entry.traced.signature.inputs[other]
+        ranges = [
+            " and ".join(
+                sorted({f"{each.low} <= {each} <= {each.high}" for size in leaf.shape for each in variables_of(size)})
+            )
+            or leaf.type_name
+            for leaf in leaves
+        ]
+        if ranges[0] != ranges[1]:
+            raise disagreement(
+                f"the state {label} has {ranges[0]} in {first.entry.name}, but {ranges[1]} in {second.entry.name}",
+                first,
+                second,
+                "give both the same bounds, such as with the library's max_dims",
+            )
+
+
+def _check_whole_results(argument: Argument) -> None:
+    signature = argument.entry.traced.signature
+    for label, position in zip(argument.labels, argument.positions, strict=True):
+        if any(cut.output == signature.state.get(position) for cut in signature.cut_axes):
+            raise InputError(
+                f"argument {label} is donated, but the length of its new value depends on the data",
+                where=argument.entry.where,
+                hint="keep its shape with jnp.where, or take it out of donate_argnums and pass its new value back in",
+            )
+
+
 def _check_same_start(first: Argument, second: Argument) -> None:
     if second is first or not second.is_donated:
         return
     for label, one, other in zip(first.labels, first.positions, second.positions, strict=True):
-        if first.entry.traced.initial_state[one].tobytes() != second.entry.traced.initial_state[other].tobytes():
+        if initial_value(first.entry.traced, one).tobytes() != initial_value(second.entry.traced, other).tobytes():
             raise disagreement(
                 f"the state {label} has one initial value in {first.entry.name}, and another in {second.entry.name}",
                 first,

@@ -1,5 +1,6 @@
 """Links a model's library with the runner, into a static executable."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from jaxedge.base.errors import UnsupportedError
@@ -29,6 +30,10 @@ _LINUX_MEMORY_BYTES = 2**31 - 2**24
 def npy_type(leaf: Leaf) -> str:
     """As numpy.save writes it, which is as raw bytes for types such as bfloat16."""
     return leaf.dtype.str
+
+
+def _kept_sizes(field: Field) -> str:
+    return f"jaxedge_state_{field.position}_sizes"
 
 
 class _EntryTable:
@@ -69,17 +74,20 @@ class _EntryTable:
     def _sizes(self, kind: str, position: int) -> str:
         return f"{self.symbol}_{kind}_{position}_sizes"
 
-    def _arrays(self, kind: str, leaves: tuple[Leaf, ...], addresses: dict[int, str], state: set[int]) -> str:
+    def _arrays(
+        self, kind: str, leaves: tuple[Leaf, ...], addresses: dict[int, str], state: Mapping[int, Field]
+    ) -> str:
         rows = []
         for position, leaf in enumerate(leaves):
             if position not in addresses:
                 continue  # A parameter.
             largest = ", ".join(map(str, leaf.largest_shape))
             axes = f"{self._sizes(kind, position)}, (const int32_t[]){{{largest}}}" if leaf.is_dynamic else "0, 0"
+            kept = _kept_sizes(state[position]) if leaf.is_dynamic and position in state else "0"
             rows.append(
                 f'{{"{kind} {leaf.name}, {leaf.type_name}", "{npy_type(leaf)}", "{leaf.largest_shape}",'
                 f" {addresses[position]}, {leaf.largest_bytes}u, {int(position in state)},"
-                f" {leaf.dtype.itemsize}, {len(leaf.shape)}, {axes}}},"
+                f" {leaf.dtype.itemsize}, {len(leaf.shape)}, {axes}, {kept}}},"
             )
         return "\n".join(rows)
 
@@ -111,9 +119,14 @@ class _EntryTable:
                 for axis, size in enumerate(leaf.shape):
                     slot = f"{self._sizes(kind, position)}[{axis}]"
                     detail = f"has a size on axis {axis} that is not {size}"
-                    agrees = refuse_if(f"{slot} != {code(size)}", position, detail) if kind == "input" else None
-                    steps.append(agrees or f"{slot} = {code(size)};")
-        return "\n".join([*declarations, f"static const char *{self.symbol}_solve(void) {{", *steps, "return 0;", "}"])
+                    if kind == "output":
+                        steps.append(f"{slot} = {code(size)};")
+                        continue
+                    if position in interface.state:
+                        steps.append(f"if (keeps_state) {slot} = {code(size)};")
+                    steps.append(refuse_if(f"{slot} != {code(size)}", position, detail))
+        start = f"static const char *{self.symbol}_solve(bool keeps_state) {{ (void)keeps_state;"
+        return "\n".join([*declarations, start, *steps, "return 0;", "}"])
 
     def source(self) -> str:
         interface, symbol, signature = self.interface, self.symbol, self.interface.signature
@@ -126,6 +139,7 @@ class _EntryTable:
             *([f"&{symbol}_sizes"] if signature.dimensions else []),
         ]
         buffers = "\n".join(self._buffers)
+        overwritten = {output: interface.state[position] for position, output in signature.state.items()}
         return f"""\
 {self._dynamic_sizes()}
 static int32_t {symbol}_call(void) {{
@@ -138,9 +152,9 @@ static const jaxedge_runner_entry {symbol} = {{
 (const jaxedge_runner_buffer[]){{
 {buffers} {{0}}}},
 (const jaxedge_runner_array[]){{
-{self._arrays("input", signature.inputs, self._inputs, set(interface.state))} {{0}}}},
+{self._arrays("input", signature.inputs, self._inputs, interface.state)} {{0}}}},
 (const jaxedge_runner_array[]){{
-{self._arrays("output", signature.outputs, self._outputs, set(signature.state.values()))} {{0}}}},
+{self._arrays("output", signature.outputs, self._outputs, overwritten)} {{0}}}},
 {symbol}_solve, {symbol}_call, {{{self._parameter_file}}}}};
 """
 
@@ -194,6 +208,11 @@ static int32_t jaxedge_load(const void *file, size_t bytes) {{
         check = f'_Static_assert(sizeof({name}_state) == {interface.state_bytes}, "the layout of the state");'
         hook = f"void {interface.write_function}(const char *text, size_t length) {{ runner_print(text, length); }}"
         reset = f"{name}_init((void *)({self._entries[0].state}));"
+        kept_sizes = ""
+        for field in interface.state:
+            if field.leaf.is_dynamic and (shape := field.leaf.initial_shape):
+                kept_sizes += f"static int32_t {_kept_sizes(field)}[{len(shape)}];\n"
+                reset += "".join(f" {_kept_sizes(field)}[{axis}] = {size};" for axis, size in enumerate(shape))
         return f"""\
 #include "library.h"
 #include <runner.h>
@@ -203,7 +222,7 @@ static _Alignas({_GUARD_BYTES}) uint8_t memory[{self.bytes}u];
 {hook if interface.prints else ""}
 {self._parameters()}
 {self._threads()}
-{"".join(entry.source() for entry in self._entries)}
+{kept_sizes}{"".join(entry.source() for entry in self._entries)}
 const jaxedge_runner_entry *const jaxedge_runner_entries[] = {{{"".join(f"&{e.symbol}, " for e in self._entries)}0}};
 void jaxedge_runner_reset(void) {{ {reset if interface.state else ""} }}
 const char *jaxedge_runner_message(int32_t status) {{ return {interface.message_function}(status); }}

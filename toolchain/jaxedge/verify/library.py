@@ -6,6 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from jaxedge import device
+from jaxedge.base.errors import InputError
+from jaxedge.base.signature import Signature
+from jaxedge.base.sizes import variables_of
 from jaxedge.pipeline import Compiled
 from jaxedge.verify.trials import Examples
 from jaxedge.verify.verdict import JudgedTrial, Verdict, Verifier
@@ -14,6 +17,16 @@ Report = Callable[[JudgedTrial], None]
 
 _CALLS_PER_TRIAL = 2
 """Of each entry, in a sequence."""
+
+
+def _dimensions_of(signature: Signature, state: Mapping[int, np.ndarray]) -> dict[str, int]:
+    """Those that the state tells. None at all if its arrays disagree, as examples of different sizes may."""
+    told = {each.name for position in state for size in signature.inputs[position].shape for each in variables_of(size)}
+    try:
+        values = signature.solve({position: array.shape for position, array in state.items()})
+    except InputError:
+        return {}
+    return {name: values[name] for name in told}
 
 
 class LibraryVerifier:
@@ -49,8 +62,12 @@ class LibraryVerifier:
         order = generator.permutation(len(entries) * trials * _CALLS_PER_TRIAL if state else 0) % len(entries)
         for number, entry in enumerate((entries[index] for index in order), 1):
             verifier = self._verifiers[entry.name]
-            trial = verifier.random_trial(self._examples[entry.name], f"call {number}, {entry.name}", generator)
-            inputs = [state[entry.state[i]] if i in entry.state else each for i, each in enumerate(trial.inputs)]
+            own = {position: state[name] for position, name in entry.state.items()}
+            label, examples = f"call {number}, {entry.name}", self._examples[entry.name]
+            trial = verifier.random_trial(examples, label, generator, _dimensions_of(entry.signature, own))
+            inputs = [
+                own[i] if i in own and own[i].shape == each.shape else each for i, each in enumerate(trial.inputs)
+            ]
             verdict.cases.append(case := verifier.judge(replace(trial, inputs=inputs)))
             report(case)
             if not case.matches:

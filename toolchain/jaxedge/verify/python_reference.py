@@ -72,7 +72,8 @@ class PythonReference:
                 result = self._function(*args, **kwargs)
             jax.effects_barrier()
             leaves = jax.tree.leaves(mark_settings(result))
-            return [_stored(leaf, each.dtype) for leaf, each in zip(leaves, traced.output_types, strict=True)]
+            own = traced.output_types[: traced.signature.result_count]
+            return [_stored(leaf, each.dtype) for leaf, each in zip(leaves, own, strict=True)]
 
 
 def _argument(array: NDArray[Any], value_type: jax.ShapeDtypeStruct) -> Any:

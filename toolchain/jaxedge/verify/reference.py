@@ -95,8 +95,9 @@ class Reference:
         if self._python is None:
             return None
         self.name = "Python"
+        values = self._dimensions(inputs)
         try:
-            return self._python.run(inputs, self._traced.input_types_at(self._dimensions(inputs)))
+            return self._traced.signature.padded(self._python.run(inputs, self._traced.input_types_at(values)), values)
         except PythonCannotRunError as error:
             self._do_without_python(str(error))
             return None

@@ -71,11 +71,15 @@ def planned_trials(
         dimensions = sample_dimensions(signature, kind, generator)
         yield Trial(_sized(f"{kind} sizes", dimensions), examples.random_inputs(generator, dimensions))
     for number in range(1, count + 1):
-        yield random_trial(examples, f"random inputs {number}", generator)
+        yield random_trial(examples, f"random inputs {number}", generator, {})
 
 
-def random_trial(examples: Examples, label: str, generator: np.random.Generator) -> Trial:
-    dimensions = sample_dimensions(examples.traced.signature, "random", generator)
+def random_trial(examples: Examples, label: str, generator: np.random.Generator, wanted: DimensionValues) -> Trial:
+    """With the `wanted` values of some dimensions, if the constraints allow them beside the others."""
+    signature = examples.traced.signature
+    dimensions = sample_dimensions(signature, "random", generator)
+    if signature.accepts({**dimensions, **wanted}):
+        dimensions |= wanted
     return Trial(_sized(label, dimensions), examples.random_inputs(generator, dimensions))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxedge import device
 from jaxedge.base.errors import RunError
+from jaxedge.base.signature import DimensionValues
 from jaxedge.frontend import Traced
 from jaxedge.pipeline import Compiled
 from jaxedge.quantization import LARGE_ERROR, excess
@@ -128,7 +129,7 @@ class Verifier:
                 if verdict.unchecked and not verdict.failed:
                     yield parameters.holding(trial, examples.values)
             if count and parameters.has_own_trial:
-                trial = self._random_trial(examples, "random inputs and weights", generator)
+                trial = self._random_trial(examples, "random inputs and weights", generator, {})
                 yield from [trial] if parameters.can_try(trial) else []
 
         tried = []
@@ -153,13 +154,17 @@ class Verifier:
             verdict.notes.append(f"no trial gave a finite value for {', '.join(verdict.unchecked)}")
         return verdict
 
-    def random_trial(self, examples: Examples, label: str, generator: np.random.Generator) -> Trial:
-        return self._parameters.holding(self._random_trial(examples, label, generator), examples.values)
+    def random_trial(
+        self, examples: Examples, label: str, generator: np.random.Generator, wanted: DimensionValues
+    ) -> Trial:
+        return self._parameters.holding(self._random_trial(examples, label, generator, wanted), examples.values)
 
-    def _random_trial(self, examples: Examples, label: str, generator: np.random.Generator) -> Trial:
+    def _random_trial(
+        self, examples: Examples, label: str, generator: np.random.Generator, wanted: DimensionValues
+    ) -> Trial:
         if (quantized := self._compiled.quantized) and (samples := quantized.plan.calibration):
             examples = replace(examples, values=samples[int(generator.integers(len(samples)))])
-        return random_trial(examples, label, generator)
+        return random_trial(examples, label, generator, wanted)
 
     def judge(self, trial: Trial) -> JudgedTrial:
         reference, messages = self._reference, self._build.messages

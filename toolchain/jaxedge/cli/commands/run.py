@@ -53,8 +53,8 @@ def execute(arguments: argparse.Namespace) -> int:
             # On Arm, gdb finds no end to the frames of the runner, which never returns.
             command += ["-ex", "set backtrace limit 16"]
             note(f"waiting for: {shlex.join(command)}")
-        arrays = build.signature.real_state(session.call(inputs, arguments.timeout))
-    outputs = {leaf.name: array for leaf, array in zip(build.signature.outputs, arrays, strict=True)}
+        arrays = build.signature.results(build.signature.real_state(session.call(inputs, arguments.timeout)))
+    outputs = {build.signature.outputs[position].name: array for position, array in enumerate(arrays)}
     if arguments.json:
         print_json({"outputs": {name: array.tolist() for name, array in outputs.items()}})
     else:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax.tree_util import KeyPath, keystr
 
-from jaxedge.base.errors import InputError, UnsupportedError
+from jaxedge.base.errors import InputError
 from jaxedge.base.signature import describe_type
 from jaxedge.frontend.failures import definition_line
 from jaxedge.frontend.tracing.arguments import Arguments
@@ -32,12 +32,6 @@ def pair_donations(
             free.setdefault((output.shape, output.dtype), []).append(index)
     for index in inputs:
         given = input_types[index]
-        if any(map(jax.export.is_symbolic_dim, given.shape)):
-            raise UnsupportedError(
-                f"argument {arguments.labels[index]} is donated, and state cannot have the dynamic shape {given.shape}",
-                where=definition_line(source),
-                hint="give it a fixed shape, or take it out of donate_argnums and pass its new value back in",
-            )
         if index in state:
             continue
         if not free.get((given.shape, given.dtype)):

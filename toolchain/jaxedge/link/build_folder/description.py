@@ -19,8 +19,8 @@ from jaxedge.link.build_folder import schema
 from jaxedge.link.build_folder.record import Build, BuiltEntry
 
 FORMAT = "jaxedge-build"
-FORMAT_VERSION = 2
-"""A plain function without parameters is written as version 1, which has the keys of its one entry at the top."""
+FORMAT_VERSION = 3
+"""A build is written in the earliest version that can describe it."""
 
 
 def write_description(build: Build) -> None:
@@ -103,6 +103,7 @@ def _entry_to_json(entry: BuiltEntry) -> dict[str, Any]:
         **_signature_to_json(entry.signature),
         "state_arrays": [{"input": input, "name": name} for input, name in entry.state.items()],
         "parameters": [{"input": input, "argument": name} for input, name in entry.signature.parameters.items()],
+        **({"cut_axes": schema.CUT_AXES.write(entry.signature.cut_axes)} if entry.signature.cut_axes else {}),
         "reads": entry.reads,
         "writes": entry.writes,
         "workspace": entry.workspace,
@@ -111,13 +112,21 @@ def _entry_to_json(entry: BuiltEntry) -> dict[str, Any]:
     }
 
 
-def _to_json(build: Build) -> dict[str, Any]:
+def _version_for(build: Build) -> int:
+    if any(entry.signature.cut_axes for entry in build.entries):
+        return 3
     if build.entry_names or build.parameters:
-        version, last = FORMAT_VERSION, {"entries": list(map(_entry_to_json, build.entries))}
+        return 3 if any(leaf.is_dynamic for leaf in build.state) else 2
+    return 1
+
+
+def _to_json(build: Build) -> dict[str, Any]:
+    if (version := _version_for(build)) > 1:
+        last = {"entries": list(map(_entry_to_json, build.entries))}
         layout = build.parameters and build.parameters.recipe.block.layout_hash
         arrays = {"state": _leaves_to_json(build.state), "parameter_layout": layout}
     else:
-        version, last = 1, {"outline": schema.OUTLINE.write(build.outline)}
+        last = {"outline": schema.OUTLINE.write(build.outline)}
         arrays = _signature_to_json(build.signature)
     return {
         "format": FORMAT,
@@ -165,7 +174,14 @@ def _signature_from_json(stored: dict[str, Any]) -> Signature:
     if labels := stored.get("input_labels"):
         inputs = tuple(replace(leaf, label=label) for leaf, label in zip(inputs, labels, strict=True))
     state = {pair["input"]: pair["output"] for pair in stored["state"]}
-    return Signature(inputs, outputs, state, dimensions, _sizes_from_json(stored["constraints"], dimensions))
+    constraints, cuts = (
+        _sizes_from_json(stored["constraints"], dimensions),
+        schema.CUT_AXES.read(stored.get("cut_axes", ())),
+    )
+    for cut in cuts:
+        if not (0 <= cut.output < cut.length < len(outputs) and 0 <= cut.axis < len(outputs[cut.output].shape)):
+            raise ValueError("cut_axes names an output or an axis that does not exist")
+    return Signature(inputs, outputs, state, dimensions, constraints, cut_axes=cuts)
 
 
 def _entry_from_json(stored: dict[str, Any]) -> BuiltEntry:
@@ -184,6 +200,12 @@ def _entry_from_json(stored: dict[str, Any]) -> BuiltEntry:
     )
 
 
+def _state_from_json(item: dict[str, Any], entries: Sequence[BuiltEntry]) -> Leaf:
+    """Its dimensions are those of any entry that has it."""
+    owners = (entry.signature.dimensions for entry in entries if item["name"] in entry.state.values())
+    return _leaves_from_json([item], next(owners, ()))[0]
+
+
 def _from_json(stored: dict[str, Any], folder: Path) -> Build:
     options, sizes = schema.OPTIONS.read(stored["options"]), schema.SIZES.read(stored["sizes"])
     if stored["version"] == 1:
@@ -192,7 +214,8 @@ def _from_json(stored: dict[str, Any], folder: Path) -> Build:
         entries = [BuiltEntry(None, signature, options, sizes.workspace, sizes.stack, outline, names)]
         state = tuple(signature.inputs[position] for position in names)
     else:
-        entries, state = list(map(_entry_from_json, stored["entries"])), _leaves_from_json(stored["state"])
+        entries = list(map(_entry_from_json, stored["entries"]))
+        state = tuple(_state_from_json(item, entries) for item in stored["state"])
     if not entries:
         raise ValueError("it has no entries")
     target = schema.TARGET.read(stored["target"])

@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxedge.base.options import Options
 from jaxedge.base.outline import BufferOutline, FixedLoop, KernelOutline, LayerOutline, Line, OpenLoop, Outline
+from jaxedge.base.signature import CutAxis
 from jaxedge.base.sizes import Variable
 from jaxedge.hardware import Caches, Emulator, Machine, Target, VectorUnit
 from jaxedge.link.build_folder.record import Image, MemoryUse, Sizes
@@ -78,6 +79,7 @@ OPTIONS = _object(
     threads=_added(Stored(NUMBER.read, lambda threads: threads if threads > 1 else None)),
 )
 DIMENSIONS = _list(_object(Variable, name=TEXT, min=("low", NUMBER), max=("high", NUMBER)))
+CUT_AXES = _list(_object(CutAxis, output=NUMBER, axis=NUMBER, length=NUMBER))
 SIZES = _object(Sizes, code=NUMBER, constants=NUMBER, workspace=NUMBER, stack=NUMBER)
 _PARTS = Stored(lambda parts: {part: NUMBER.read(size) for part, size in parts.items()}, dict)
 _MEMORY = _object(

@@ -27,6 +27,15 @@ _ALIGNED = f"""\
 #else
     _Alignas({ALIGNMENT})
 #endif"""
+_LENGTHS_NOTE = """\
+/* The length of some outputs depends on the data. Their macros give the most that they can be, and each needs room
+ * for that. It is laid out at that full shape, with the valid elements at the start of the axis and zeros after them.
+ * So along axis 0 they are the first rows, and along a later axis each row keeps its full stride. */
+"""
+_DYNAMIC_STATE_NOTE = """\
+/* A dynamic array has room for its largest size. A call takes it to be dense at the size in `dims`, and leaves the
+ * rest as it is. So rows stay where they are if the first axis changes between calls, but not if another does. */
+"""
 
 
 def _element_type(prefix: str, field: Field) -> str:
@@ -114,14 +123,32 @@ typedef struct {name}_workspace {{
 }} {name}_workspace;""",
         *([_dimensions(entry)] if dimensions else []),
         _struct(library, f"{name}_inputs", entry.inputs, "const {type} *{name}", dimensions),
-        _struct(library, f"{name}_outputs", entry.outputs, "{type} *{name}", dimensions),
+        _outputs(library, entry),
     ]
+
+
+def _outputs(library: str, entry: EntryInterface) -> str:
+    names, cuts = {field.position: field.name for field in entry.outputs}, entry.signature.cut_axes
+
+    def remark(field: Field) -> str:
+        if counted := [names[cut.output] for cut in cuts if cut.length == field.position]:
+            return f", the length of {', '.join(dict.fromkeys(counted))}"
+        lengths = [f"*{names[cut.length]} along axis {cut.axis}" for cut in cuts if cut.output == field.position]
+        return f" at most, with {' and '.join(lengths)}" if lengths else ""
+
+    struct = _struct(
+        library, f"{entry.prefix}_outputs", entry.outputs, "{type} *{name}", entry.dimension_members, remark
+    )
+    return _LENGTHS_NOTE + struct if cuts else struct
 
 
 def _state(interface: Interface) -> list[str]:
     name, first = interface.name, interface.entries[0]
+    is_dynamic = any(field.leaf.is_dynamic for field in interface.state)
     if first.name:
-        dimensions: Mapping[str, str] = {}
+        # The macros take the `dims` of any entry that has the array.
+        members = (pair for entry in interface.entries for pair in entry.dimension_members.items())
+        dimensions: Mapping[str, str] = dict(members) if is_dynamic else {}
         writers = {
             field: [each.name for each in interface.entries if field in each.writes] for field in interface.state
         }
@@ -130,9 +157,12 @@ def _state(interface: Interface) -> list[str]:
         dimensions, signature = first.dimension_members, first.signature
         results = {field: signature.outputs[signature.state[position]] for position, field in first.state.items()}
         remarks = {field: f", overwritten by {result.name}" for field, result in results.items()}
+    struct = _struct(name, f"{name}_state", interface.state, "{type} {name}[{size}]", dimensions, remarks.__getitem__)
+    repeated = ", repeated to fill a dynamic array" if is_dynamic else ""
     return [
-        _struct(name, f"{name}_state", interface.state, "{type} {name}[{size}]", dimensions, remarks.__getitem__),
-        f"/* Sets the state to the values that the model was compiled with. */\nvoid {name}_init({name}_state *state);",
+        _DYNAMIC_STATE_NOTE + struct if is_dynamic else struct,
+        f"/* Sets the state to the values that the model was compiled with{repeated}. */\n"
+        f"void {name}_init({name}_state *state);",
     ]
 
 
