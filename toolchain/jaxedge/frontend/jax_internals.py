@@ -22,6 +22,7 @@ from jax._src.interpreters import mlir
 from jax._src.interpreters.ad import jvp_jaxpr
 from jax._src.interpreters.mlir import custom_call, dtype_to_ir_type, eval_dynamic_shape_as_tensor
 from jax._src.lax import linalg
+from jax._src.lax.fft import _fft_transpose_rule as transpose_fft
 from jax._src.lax.lax import _convert_element_type as convert_element_type
 from jax.extend.core import Primitive
 from jaxlib.mlir import ir

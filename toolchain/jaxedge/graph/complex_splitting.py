@@ -8,9 +8,9 @@ import numpy as np
 from jaxedge.base.errors import UnsupportedError
 from jaxedge.graph.builder import GraphBuilder, Type, type_of
 from jaxedge.graph.complex_functions import FUNCTIONS, WITH_REAL, over_real
-from jaxedge.graph.fft import check_transforms, expand_fft
 from jaxedge.graph.folding import fold, known_array
 from jaxedge.graph.formulas import Complex, Term
+from jaxedge.graph.fourier import check_transforms, expand_fft
 from jaxedge.graph.nodes import MOVES, VIEWS, Block, Node, Value, combining_op, uniform_value
 from jaxedge.graph.verifier import graph_pass
 from jaxedge.ir.dtypes import HALVES, DType

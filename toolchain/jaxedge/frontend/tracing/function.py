@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from jaxedge.base.errors import InputError, JaxEdgeError, UnsupportedError
 from jaxedge.base.signature import DimensionValues, Leaf, Signature
 from jaxedge.frontend import jax_internals
+from jaxedge.frontend.dynamic.fourier import FFT_RULE
 from jaxedge.frontend.effects.checks import LOWERING_RULES, discharge_checks, flatten_checks
 from jaxedge.frontend.failures import definition_line, lowering_error, tracing_error
 from jaxedge.frontend.linalg.rules import PLATFORM
@@ -126,7 +127,7 @@ def trace(
     with dynamic_sizes(input_types, dimensions):
         staged = _stage(source, function, tree, input_types)
         _check_pure(source, staged.jaxpr, arguments)
-        lowered = _lower(staged, LOWERING_RULES + (EMPTY_AXIS_RULES if dimensions else ()), held)
+        lowered = _lower(staged, LOWERING_RULES + ((*EMPTY_AXIS_RULES, FFT_RULE) if dimensions else ()), held)
         # The function may have required more of its sizes.
         dimensions = bound_dimensions(input_types, max_dims or {})
         required = required_sizes(input_types, dimensions)

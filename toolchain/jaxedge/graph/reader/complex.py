@@ -52,6 +52,15 @@ def _fft(graph: Reader, source: Source) -> Value:
     )
 
 
+@rule("@jaxedge_fft")
+def _dynamic_fft(graph: Reader, source: Source) -> Value:
+    """StableHLO's own op takes only fixed lengths."""
+    value, last = source.operands
+    kind, rank = source.attribute("kind").value, source.integer("rank")
+    shape = (*value.shape[:-1], *graph.sizes.known(last)) if "R" in kind else value.shape
+    return graph.one("fft", [value], shape, source.dtype, kind=kind, rank=rank)
+
+
 def _constant(graph: Reader, source: Source) -> Value:
     """The bindings cannot hand over the attribute, so it is taken from the op's text."""
     text = str(source.operation.get_asm(use_local_scope=True, assume_verified=True))
