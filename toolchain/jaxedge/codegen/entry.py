@@ -78,13 +78,15 @@ def _declaration(parameter: _Parameter) -> tuple[ir.Type, Promises]:
 class _Body:
     """Of the entry, or of one of its parts."""
 
-    def __init__(self, entry: EntryPoint, name: str, steps: Sequence[Step]) -> None:
+    def __init__(self, entry: EntryPoint, name: str, steps: Sequence[Step], lengths: Sequence[Variable] = ()) -> None:
         self.entry, self.library, self.plan, self.name, self.steps = entry, entry.library, entry.plan, name, steps
         self.calls_parts = entry.is_long and name == entry.name
         lines = [step.where for step in all_steps(steps) if step.where]
         self.line_table = LineTable(name, lines) if entry.debug and lines else None
         self.values: dict[_Parameter, ir.Value] = {}
         self.dimensions: dict[object, ir.Value] = {}
+        self.lengths = list(lengths)
+        """The sizes that depend on the data and have a value here."""
 
     def define_entry(self) -> None:
         def body() -> None:
@@ -104,12 +106,12 @@ class _Body:
                 self._steps(self.steps)
                 effect("func.return")
 
-        self._define([*self.entry.parameters, self.entry.status], [], body)
+        self._define([*self.entry.parameters, self.entry.status, *self.lengths], [], body)
 
     def _define(self, parameters: Sequence[_Parameter], results: Sequence[ir.Type], body: Callable[[], None]) -> None:
         def start(*arguments: ir.Value) -> None:
             self.values.update(zip(parameters, arguments, strict=True))
-            for dimension in self.plan.program.dimensions:
+            for dimension in (*self.plan.program.dimensions, *self.lengths):
                 self.dimensions[dimension] = create("arith.index_cast", ir.IndexType.get(), self.values[dimension])
             if self.library.constants:
                 self.values[self.library.constant_block] = self.library.constants_memref()
@@ -170,9 +172,9 @@ class _Body:
             return
         name = f"{self.name}_part_{len(self.entry.parts)}"
         self.entry.parts[name] = steps
-        _Body(self.entry, name, steps).define_part()
+        _Body(self.entry, name, steps, self.lengths).define_part()
         with self.line_table.no_line if self.line_table else location(None):
-            self._call(name, [self.values[each] for each in (*self.entry.parameters, self.entry.status)])
+            self._call(name, [self.values[each] for each in (*self.entry.parameters, self.entry.status, *self.lengths)])
 
     def _call(self, function: str, arguments: Sequence[ir.Value]) -> None:
         self.library.callees[self.name].add(function)
@@ -190,6 +192,8 @@ class _Body:
                 match step:
                     case While():
                         self._while(step)
+                    case Case(length=Variable() as length):
+                        self._with_length(length, self._first_element(step.index), step.branches[0])
                     case Case():
                         self._case(self._first_element(step.index), step.branches, 0)
                     case Check():
@@ -220,6 +224,14 @@ class _Body:
 
         with_regions("scf.while", [], [], [([], test), ([], body)])
 
+    def _with_length(self, length: Variable, count: ir.Value, steps: Sequence[Step]) -> None:
+        # The count is within its bound anyway, but only this shows it to the search for the worst case.
+        self.values[length] = create("arith.minui", count.type, count, number(length.high, INT32))
+        self.dimensions[length] = create("arith.index_cast", ir.IndexType.get(), self.values[length])
+        self.lengths.append(length)
+        self._steps(steps)
+        del self.dimensions[self.lengths.pop()]
+
     def _case(self, index: ir.Value, branches: Sequence[Sequence[Step]], first: int) -> None:
         """A binary search. Unsigned, so that a negative index ends at the last branch."""
         if len(branches) == 1:
@@ -236,7 +248,8 @@ class _Body:
     def _kernel(self, kernel: Kernel) -> None:
         # LLVM mixes the instructions of neighbouring lines, but keeps calls in order.
         if kernel.has_loops or self.entry.debug:
-            function, buffers = self.library.kernel_function(kernel, self.plan)
+            dimensions = [*self.plan.program.dimensions, *self.lengths]
+            function, buffers = self.library.kernel_function(kernel, self.plan, dimensions)
             self.entry.kernels[kernel] = function
             self._call(function, [*map(self._memory, buffers), *self.dimensions.values()])
         else:

@@ -6,6 +6,7 @@ from mlir import ir
 
 from jaxedge.base.interface import ALIGNMENT, Interface
 from jaxedge.base.lowered import constants_symbol
+from jaxedge.base.sizes import Variable
 from jaxedge.codegen.builder import (
     Promises,
     buffer_type,
@@ -90,9 +91,11 @@ class ModuleBuilder:
         with ir.InsertionPoint(self.module.body):
             with_regions("func.func", [], [], [(types, body)], **attributes)
 
-    def kernel_function(self, kernel: Kernel, plan: MemoryPlan) -> tuple[str, list[Buffer]]:
+    def kernel_function(
+        self, kernel: Kernel, plan: MemoryPlan, dimensions: Sequence[Variable]
+    ) -> tuple[str, list[Buffer]]:
         """The function, which equal kernels share, and the buffers that it takes before the dimensions."""
-        resolve, dimensions = plan.resolve, plan.program.dimensions
+        resolve = plan.resolve
         parameters = list(dict.fromkeys(map(resolve, [*kernel.writes, *kernel.reads])))
         positions = {buffer: position for position, buffer in enumerate(parameters)}
         if any(isinstance(statement, Assign) for statement in all_statements(kernel.body)):

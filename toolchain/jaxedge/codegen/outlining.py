@@ -26,7 +26,7 @@ def outline_of(
             sites[0].kind,
             _lines(site.where for site in sites),
             sites[0].multiply_adds,
-            _varies(sites[0], plan),
+            _varies(sites[0]),
             len(sites) if unconditional.issuperset(sites) else None,
             ", ".join(f"{buffer.dtype.name}[{buffer.capacity}]" for buffer in _results(sites[0])),
             layers.of_kernels(sites),
@@ -105,10 +105,11 @@ def _lines(places: Iterable[SourceLine | None]) -> tuple[Line, ...]:
     return tuple(Line.of(where) for where in dict.fromkeys(places) if where)
 
 
-def _varies(kernel: Kernel, plan: MemoryPlan) -> bool:
+def _varies(kernel: Kernel) -> bool:
     loops = [statement for statement in all_statements(kernel.body) if isinstance(statement, Loop)]
     bounds = [bound for loop in loops for bound in (loop.start, loop.stop)]
-    return any(runtime_values(bound) or variables_of(bound).intersection(plan.program.dimensions) for bound in bounds)
+    counters = {loop.counter for loop in loops}
+    return any(runtime_values(bound) or variables_of(bound) - counters for bound in bounds)
 
 
 def _results(kernel: Kernel) -> list[Buffer]:

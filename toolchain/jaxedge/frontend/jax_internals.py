@@ -4,18 +4,20 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-from jax._src import xla_bridge
+from jax._src import core, effects, xla_bridge
 from jax._src.callback import pure_callback_p
 from jax._src.checkify import ErrorEffect, FailedCheckError, check_abstract_eval, check_p
 from jax._src.core import physical_aval
 from jax._src.debugging import debug_effect, debug_print_p, merge_callback_args, ordered_debug_effect
 from jax._src.dispatch import runtime_tokens
 from jax._src.export._export import _wrap_main_func, deserialization_registry
+from jax._src.export.shape_poly import _DimExpr as SymbolicSize
 from jax._src.ffi import _unwrap_kwargs_hashable as unwrap_ffi_attributes
 from jax._src.ffi import ffi_call_p
 from jax._src.interpreters import mlir
@@ -24,6 +26,7 @@ from jax._src.interpreters.mlir import custom_call, dtype_to_ir_type, eval_dynam
 from jax._src.lax import linalg
 from jax._src.lax.fft import _fft_transpose_rule as transpose_fft
 from jax._src.lax.lax import _convert_element_type as convert_element_type
+from jax._src.numpy.indexing import rewriting_take as take_by_index
 from jax.extend.core import Primitive
 from jaxlib.mlir import ir
 
@@ -136,6 +139,48 @@ def scan_layout(parameters: dict[str, Any]) -> tuple[int, int]:
         return parameters["num_consts"], parameters["num_carry"]
     constants, carried, _ = parameters["ft_in"].unpack()
     return len(constants), len(carried)
+
+
+class _LengthEffect(effects.Effect):
+    """Of giving a symbolic dimension its value. It may happen anywhere, and any number of times."""
+
+
+length_effect = _LengthEffect()
+for _allowed in (
+    "lowerable",
+    "control_flow_allowed",
+    "remat_allowed",
+    "custom_derivatives_allowed",
+    "partial_eval_kept",
+):
+    getattr(effects, f"{_allowed}_effects").add_type(_LengthEffect)
+
+
+def open_traces() -> list[Any]:
+    """The trace that equations go to now, and those around it."""
+    traces = [core.trace_ctx.trace]
+    while (outer := getattr(traces[-1], "parent_trace", None)) is not None:
+        traces.append(outer)
+    return traces
+
+
+@dataclass(frozen=True)
+class Origin:
+    equation: Any
+    operands: Sequence[Any]
+    position: int
+    """Among the equation's results."""
+
+
+def origin_of(value: Any) -> Any:
+    """The `Origin` of a traced value that an equation computes. Otherwise the constant or argument that it is."""
+    while isinstance(value, core.Tracer):
+        if equation := getattr(value, "parent", None):
+            return Origin(equation, equation.in_tracers, equation.outvars.index(value.val))  # type: ignore[attr-defined]
+        if (lowered := value.full_lower()) is value:
+            break
+        value = lowered
+    return value
 
 
 def overwrite(array: Any, values: Any) -> None:

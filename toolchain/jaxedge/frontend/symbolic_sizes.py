@@ -1,5 +1,6 @@
 """What can be known about one of JAX's symbolic sizes while a function is traced."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,8 @@ import jax
 from jaxedge.frontend.jax_internals import add_constraint
 
 LARGEST_SIZE = 2**31 - 1
+RUN_TIME_LENGTH = re.compile(r"\b_length\d+_")
+"""The symbols of the sizes that depend on the data."""
 
 
 def proves(comparison: Callable[[], Any]) -> bool:
@@ -23,6 +26,10 @@ def is_dynamic(*values: Any) -> bool:
     leaves = jax.tree.leaves(values)
     shapes = (leaf.shape for leaf in leaves if isinstance(leaf, jax.core.Tracer))
     return any(jax.export.is_symbolic_dim(size) for sizes in (leaves, *shapes) for size in sizes)
+
+
+def has_run_time_length(size: Any) -> bool:
+    return jax.export.is_symbolic_dim(size) and bool(RUN_TIME_LENGTH.search(str(size)))
 
 
 def upper_bound(size: Any) -> int:

@@ -9,6 +9,7 @@ from jaxedge.graph.complex_splitting import split_complex
 from jaxedge.graph.dead_channels import remove_dead_channels
 from jaxedge.graph.half_totals import widen_half_totals
 from jaxedge.graph.indexed_sums import add_pieces_in_place
+from jaxedge.graph.lengths import bind_lengths
 from jaxedge.graph.loops import remove_unused_results
 from jaxedge.graph.low_rank import multiply_by_factors
 from jaxedge.graph.nodes import Block, Value
@@ -26,6 +27,7 @@ from jaxedge.graph.sorting_networks import sort_by_networks
 from jaxedge.graph.straight_through import remove_straight_through
 from jaxedge.graph.triangles import read_triangles_in_place
 from jaxedge.hardware.target import Target
+from jaxedge.ir.dtypes import BOOL
 
 __all__ = ["build_graph", "format_graph"]
 
@@ -34,7 +36,11 @@ def build_graph(traced: Traced, target: Target, options: Options) -> Block:
     """A block with a parameter for every input of the signature, and a result for every output."""
     inputs = traced.signature.inputs
     types = [(inputs[i].shape, inputs[i].dtype) for i in traced.used_inputs]
-    block = read_module(traced.module, types, traced.held_arrays)
+    symbols = [((length.as_size() + 1, 0), BOOL) for length in traced.lengths]
+    block = read_module(traced.module, [*types, *symbols], traced.held_arrays)
+    if traced.lengths:
+        block.parameters = block.parameters[: len(types)]
+        block = bind_lengths(block, traced.lengths)
     used = dict(zip(traced.used_inputs, block.parameters, strict=True))
     block.parameters = tuple(used.get(i) or Value(leaf.shape, leaf.dtype) for i, leaf in enumerate(inputs))
 

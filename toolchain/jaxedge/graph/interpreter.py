@@ -178,6 +178,8 @@ class Interpreter:
                     arrays = self.run(node.regions[1], arrays)
                 return arrays
             case "case":
+                if length := node.attributes.get("length"):
+                    self.dimensions = {**self.dimensions, length: int(arrays[0])}
                 return self.run(node.regions[int(arrays[0]) if 0 <= arrays[0] < len(node.regions) else -1], [])
             case "check" if arrays[0]:
                 raise RunError(f"a check of the model's failed: {node['message']}", where=node.where)

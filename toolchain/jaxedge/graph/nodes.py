@@ -27,7 +27,7 @@ STORED = frozenset({"constant", "derived"})
 ROW_BLOCKS = "row_blocks"
 """A loop over blocks that only the scheduler sees. `row_blocks/` says what it computes."""
 CONTROL_FLOW = frozenset({"while", "case", ROW_BLOCKS})
-EFFECTS = frozenset({"check", "call"})
+EFFECTS = frozenset({"check", "call", "length"})
 """Ops that run, in order, even though nothing reads a result of theirs."""
 
 

@@ -42,7 +42,7 @@ class _Simplify(Rewrite):
     def visit(self, node: Node, operands: Sequence[Value]) -> Sequence[Value]:
         if node.op == "while":
             return self._while(node, operands)
-        if node.op == "case" and (index := uniform_value(operands[0])) is not None:
+        if node.op == "case" and not node.attributes and (index := uniform_value(operands[0])) is not None:
             return self.inline(node.regions[int(index) if 0 <= index < len(node.regions) else -1], [])
         return super().visit(node, operands)
 

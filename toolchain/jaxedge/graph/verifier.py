@@ -233,6 +233,7 @@ _RULES: dict[str, Callable[[Node], bool]] = {
     ROW_BLOCKS: _row_blocks,
     "while": _while,
     "case": _case,
+    "length": lambda node: _are(node.operands[:1], [((), INT32)]) and len(node.operands) == 1 + 2 * len(node.results),
     "check": lambda node: (
         _are(node.operands[:1], [((), BOOL)])
         and len(node.operands) == 1 + len(node.attributes.get("restores", ()))

@@ -137,6 +137,9 @@ def format_program(
                     yield from lines(step.test, indent + "  ")
                     yield f"{indent}  stop unless {name(step.predicate)}"
                     yield from lines(step.body, indent + "  ")
+                case Case(length=Variable() as length):
+                    yield f"{indent}with ${length} = {name(step.index)}:{comment}"
+                    yield from lines(step.branches[0], indent + "  ")
                 case Case():
                     for number, branch in enumerate(step.branches):
                         yield f"{indent}case {name(step.index)} is {number}:{comment}"

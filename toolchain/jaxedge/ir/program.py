@@ -161,6 +161,8 @@ class Case:
     index: Buffer
     branches: list[list[Step]]
     where: SourceLine | None
+    length: Variable | None = None
+    """A size that depends on the data. In the only branch, it has the value of the index."""
 
 
 @dataclass(eq=False)

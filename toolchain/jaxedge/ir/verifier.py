@@ -44,12 +44,12 @@ def verify_program(program: LoopProgram, resolve: Callable[[Buffer], Buffer] = l
     def has_contents(buffer: Buffer) -> bool:
         return buffer.is_stored or not buffer.capacity or resolve(buffer) in filled
 
-    def visit(steps: Sequence[Step]) -> None:
+    def visit(steps: Sequence[Step], dimensions: Sequence[Variable]) -> None:
         for step in steps:
             if isinstance(step, While):
-                visit(step.test)
+                visit(step.test, dimensions)
             try:
-                _verify_step(step, program.dimensions)
+                _verify_step(step, dimensions)
                 require(all(map(has_contents, buffers_needed(step))), "a buffer is read before anything writes it")
                 for buffer in map(resolve, buffers_written(step)):
                     require(not buffer.is_stored, "a constant is written")
@@ -59,9 +59,9 @@ def verify_program(program: LoopProgram, resolve: Callable[[Buffer], Buffer] = l
                 broken.add_note(f"in a step of kind {getattr(step, 'kind', type(step).__name__)}, from {step.where}")
                 raise
             for nested in [step.body] if isinstance(step, While) else nested_steps(step):
-                visit(nested)
+                visit(nested, [*dimensions, step.length] if isinstance(step, Case) and step.length else dimensions)
 
-    visit(program.steps)
+    visit(program.steps, program.dimensions)
     require(all(map(has_contents, program.outputs)), "an output is never written")
 
 

@@ -140,7 +140,8 @@ class _Steps:
         if node.op == "case":
             index = Buffer(node.operands[0].dtype, 1)
             branches = [self.of(region, results) for region in node.regions]
-            return [*self._move(node.operands, [index], node.where), Case(index, branches, node.where)]
+            case = Case(index, branches, node.where, node.attributes.get("length"))
+            return [*self._move(node.operands, [index], node.where), case]
         inner, (test, body) = _Steps(self.fusion, self.maker.inside_loop(), self.state), node.regions
         predicate = Buffer(test.results[0].dtype, 1)
         loop = While(inner.of(test, [predicate]), predicate, inner.of(body, results), node.where)

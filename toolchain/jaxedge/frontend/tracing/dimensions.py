@@ -94,7 +94,7 @@ def _without_negative_sizes(dimension: Variable, given: Iterable[sizes.Size]) ->
 @contextmanager
 def dynamic_sizes(types: Sequence[jax.ShapeDtypeStruct], dimensions: Sequence[Variable]) -> Iterator[None]:
     """In here, JAX knows the range of each dimension, and has our versions of its functions."""
-    scope = _scope_of(types)
+    scope = scope_of(types)
     # A trace that JAX has cached would not require its sizes again.
     with replacements(object() if scope else ()), restoring_constraints(scope) if scope else nullcontext():
         for dimension in dimensions:
@@ -105,14 +105,14 @@ def dynamic_sizes(types: Sequence[jax.ShapeDtypeStruct], dimensions: Sequence[Va
         yield
 
 
-def _scope_of(types: Sequence[jax.ShapeDtypeStruct]) -> Any:
+def scope_of(types: Sequence[jax.ShapeDtypeStruct]) -> Any:
     return next((size.scope for each in types for size in each.shape if jax.export.is_symbolic_dim(size)), None)
 
 
 def required_sizes(types: Sequence[jax.ShapeDtypeStruct], dimensions: Sequence[Variable]) -> list[sizes.Size]:
     """The constraints of the scope, as differences that must not be negative."""
     found = []
-    scope = _scope_of(types)
+    scope = scope_of(types)
     for text, is_equality in explicit_constraints(scope) if scope else ():
         # An equality may define a symbol that no shape has.
         with suppress(KeyError):

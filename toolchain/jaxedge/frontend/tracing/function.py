@@ -14,12 +14,14 @@ from numpy.typing import NDArray
 
 from jaxedge.base.errors import InputError, JaxEdgeError, UnsupportedError
 from jaxedge.base.signature import DimensionValues, Leaf, Signature
+from jaxedge.base.sizes import Variable
 from jaxedge.frontend import jax_internals
 from jaxedge.frontend.dynamic.fourier import FFT_RULE
 from jaxedge.frontend.effects.checks import LOWERING_RULES, discharge_checks, flatten_checks
 from jaxedge.frontend.failures import definition_line, lowering_error, tracing_error
 from jaxedge.frontend.linalg.rules import PLATFORM
 from jaxedge.frontend.refusals import refuse_impossible
+from jaxedge.frontend.selections.lengths import Lengths, collecting
 from jaxedge.frontend.tracing.arguments import (
     ArgumentNumbers,
     Arguments,
@@ -29,12 +31,19 @@ from jaxedge.frontend.tracing.arguments import (
     unflatten,
 )
 from jaxedge.frontend.tracing.cleanup import clean_up
-from jaxedge.frontend.tracing.dimensions import bound_dimensions, constraints_of, dynamic_sizes, required_sizes
+from jaxedge.frontend.tracing.dimensions import (
+    bound_dimensions,
+    constraints_of,
+    dynamic_sizes,
+    required_sizes,
+    scope_of,
+)
 from jaxedge.frontend.tracing.donation import pair_donations
 from jaxedge.frontend.tracing.empty_axes import EMPTY_AXIS_RULES
 from jaxedge.frontend.tracing.held_arrays import HeldArrays
 from jaxedge.frontend.tracing.module_scopes import module_scopes
 from jaxedge.frontend.tracing.names import field_names, joined_keys
+from jaxedge.frontend.tracing.padded_results import length_names, pad_results
 from jaxedge.frontend.tracing.values import refuse_tokens, stored_leaf, stored_shape, to_array, type_at, type_of
 
 _TRACEBACK_FRAMES = 64
@@ -68,7 +77,9 @@ class Traced:
     stage: Callable[[Sequence[jax.ShapeDtypeStruct]], Any]
     """Traces the function again, to a closed jaxpr for inputs of these types. JAX has its own functions in it."""
     unconverted: Callable[..., Any] | None = None
-    """Under autograph, the function as its author wrote it. Python runs it to check the conversion."""
+    """Under autograph or with `lengths`, the function as its author wrote it. Python runs it to check our results."""
+    lengths: tuple[Variable, ...] = ()
+    """The sizes that depend on the data. JAX cannot run a jaxpr with any. `@main` ends with an argument for each."""
 
     def input_types_at(self, values: DimensionValues) -> tuple[jax.ShapeDtypeStruct, ...]:
         return tuple(type_at(*pair, values) for pair in zip(self.input_types, self.signature.inputs, strict=True))
@@ -125,22 +136,26 @@ def trace(
     function, tree = with_autograph(source) if autograph else source, arguments.tree
     held = HeldArrays()
     with dynamic_sizes(input_types, dimensions):
-        staged = _stage(source, function, tree, input_types)
+        with collecting(Lengths(scope_of(input_types), is_converted=autograph)) as lengths:
+            staged = _stage(source, function, tree, input_types)
         _check_pure(source, staged.jaxpr, arguments)
-        lowered = _lower(staged, LOWERING_RULES + ((*EMPTY_AXIS_RULES, FFT_RULE) if dimensions else ()), held)
+        padded = pad_results(staged, input_types, lengths, dimensions)
+        is_dynamic = bool(dimensions or lengths)
+        lowered = _lower(padded.staged, LOWERING_RULES + ((*EMPTY_AXIS_RULES, FFT_RULE) if is_dynamic else ()), held)
         # The function may have required more of its sizes.
         dimensions = bound_dimensions(input_types, max_dims or {})
         required = required_sizes(input_types, dimensions)
     inputs = input_leaves()
-    results, output_tree = jax.tree_util.tree_flatten_with_path(lowered.out_info)
-    output_types = tuple(jax.ShapeDtypeStruct(result.shape, result.dtype) for _, result in results)
+    results, output_tree = jax.tree_util.tree_flatten_with_path(staged.out_info)
+    output_types = tuple(jax.ShapeDtypeStruct(each.shape, each.dtype) for each in jax.tree.leaves(lowered.out_info))
     paths = [path for path, _ in results]
     output_names = field_names(list(map(jax.tree_util.keystr, paths)), list(map(joined_keys, paths)), "result")
+    output_names += length_names(output_names, padded.cut_axes)
     outputs = tuple(stored_leaf(*pair, dimensions) for pair in zip(output_names, output_types, strict=True))
-    state = pair_donations(source, arguments, donated, input_types, paths, output_types)
+    state = pair_donations(source, arguments, donated, input_types, paths, [result for _, result in results])
 
     module = lowered.compiler_ir()
-    if dimensions:
+    if is_dynamic:
         jax_internals.read_dimensions_from_arrays(module, lowered)
     try:
         clean_up(module)
@@ -148,9 +163,9 @@ def trace(
         # Where the clean-up fails on such an op, this error is the clearer one.
         refuse_impossible(module)
     flatten_checks(module)
-    used_inputs = jax_internals.kept_inputs(lowered)
+    kept = jax_internals.kept_inputs(lowered)
     main = ir.FunctionType(module.body.operations[0].attributes["function_type"].value)
-    if (len(main.inputs), len(main.results)) != (len(used_inputs), len(outputs)):
+    if (len(main.inputs), len(main.results)) != (len(kept), len(outputs)):
         raise UnsupportedError("the function has effects outside its results", where=definition_line(source))
     return Traced(
         module=module,
@@ -162,8 +177,9 @@ def trace(
             dimensions,
             constraints_of(inputs + outputs, required),
             parameters=in_block,
+            cut_axes=padded.cut_axes,
         ),
-        used_inputs=used_inputs,
+        used_inputs=tuple(position for position in kept if position < len(inputs)),
         initial_state={i: _initial_value(arguments, i, input_types[i], inputs[i]) for i in state},
         default_parameters={i: _initial_value(arguments, i, input_types[i], inputs[i]) for i in in_block},
         jaxpr=staged.jaxpr,
@@ -174,7 +190,8 @@ def trace(
         output_types=output_types,
         wide_types=bool(jax.enable_x64.value),
         stage=lambda types: _stage(source, function, tree, types).jaxpr,
-        unconverted=source if autograph else None,
+        unconverted=source if autograph or lengths else None,
+        lengths=padded.lengths,
     )
 
 

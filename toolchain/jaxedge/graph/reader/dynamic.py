@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jaxedge.base.sizes import Shape
+from jaxedge.base.sizes import Shape, variables_of
 from jaxedge.graph.nodes import Value, Window
 from jaxedge.graph.reader.core import Reader, Source, rule
 from jaxedge.graph.reader.elementwise import in_total_order
@@ -25,6 +25,15 @@ def _assertion(graph: Reader, source: Source) -> Sequence[Value]:
     if graph.sizes.of(holds) == (1,):
         return []
     return graph.add("check", [graph.apply("not", holds)], [], message=BROKEN_CONSTRAINT)
+
+
+@rule("@jaxedge_length")
+def _length(graph: Reader, source: Source) -> Sequence[Value]:
+    symbol, size, count, *selection = source.operands
+    shapes = [(*graph.sizes.known(size), 1)] if selection else []
+    for length in variables_of(*graph.sizes.known(symbol)):
+        return graph.add("length", [count, *selection], [(shape, INT32) for shape in shapes], length=length)
+    return [graph.full(shape, 0, INT32) for shape in shapes]  # Its bound is zero.
 
 
 def _result_shape(graph: Reader, source: Source) -> Shape:

@@ -1,0 +1,122 @@
+"""`x[mask]` with a traced mask, and `x[start:stop]` with traced ends."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxedge.frontend.dynamic.replacing import replaces
+from jaxedge.frontend.dynamic.short_selections import require_length
+from jaxedge.frontend.jax_internals import take_by_index
+from jaxedge.frontend.selections.lengths import length_of, selected, true_positions
+from jaxedge.frontend.symbolic_sizes import has_run_time_length
+
+
+def _items(index: Any) -> tuple[Any, ...]:
+    return index if isinstance(index, tuple) else (index,)
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, jax.core.Tracer) and item.dtype == bool
+
+
+def _axes_taken(item: Any) -> int:
+    if item is None or item is ...:
+        return 0
+    if isinstance(item, list | bool):
+        item = np.asarray(item)
+    return int(item.ndim) if getattr(item, "dtype", None) == np.bool_ else 1
+
+
+def _first_axes(array: Array, items: Sequence[Any]) -> list[int]:
+    """The axis of the array at which each item begins."""
+    spare = array.ndim - sum(map(_axes_taken, items))
+    if spare < 0:
+        raise IndexError(f"too many indices for an array of shape {array.shape}")
+    widths = [spare if item is ... else _axes_taken(item) for item in items]
+    return [sum(widths[:place]) for place in range(len(items))]
+
+
+def coordinates(mask: Array) -> tuple[Array, ...]:
+    """Of its true elements, along each axis."""
+    rest, found = true_positions(mask)[:, 0], list[Array]()
+    for extent in mask.shape[:0:-1]:
+        divisor = jnp.asarray(jax.core.max_dim(extent, 1), jnp.int32)
+        rest, found = lax.div(rest, divisor), [lax.rem(rest, divisor), *found]
+    return tuple(each.astype(int) for each in (rest, *found))
+
+
+@replaces(take_by_index, when=lambda _, index, **__: any(map(_is_mask, _items(index))))
+def _take_by_mask(array: Any, index: Any, **options: Any) -> Any:
+    array, items = jnp.asarray(array), _items(index)
+    axes = _first_axes(array, items)
+    masks = {place: item for place, item in enumerate(items) if _is_mask(item)}
+    for place, mask in masks.items():
+        if mask.shape != (covered := array.shape[axes[place] : axes[place] + mask.ndim]):
+            raise IndexError(f"a mask of shape {mask.shape} does not match axes of shape {covered}")
+    (place, mask), *_ = masks.items()
+    others = [*items[:place], *items[place + 1 :]]
+    is_basic = all(each is None or each is ... or isinstance(each, slice) for each in others)
+    # An integer that is not beside the mask would send the selected axis to the front.
+    if is_basic or (place == 0 and all(isinstance(each, int | slice) and type(each) is not bool for each in others)):
+        return take_by_index(selected(array, mask, axes[place]), (*items[:place], slice(None), *items[place + 1 :]))
+    if any(mask.ndim == 0 for mask in masks.values()):
+        raise IndexError("a single run-time truth value cannot stand beside other arrays in an index")
+    spelled_out = [each for item in items for each in (coordinates(item) if _is_mask(item) else [item])]
+    return take_by_index(array, tuple(spelled_out), **options)
+
+
+@replaces(take_by_index, when=lambda array, *_, **__: any(map(has_run_time_length, jnp.shape(array))))
+def _check_fixed_positions(array: Any, index: Any, **_: Any) -> Any:
+    """NumPy raises an error for `x[mask][0]` if nothing is selected."""
+    items = _items(index)
+    for item, axis in zip(items, _first_axes(array, items), strict=True):
+        is_fixed = isinstance(item, int | np.integer) and type(item) is not bool
+        if is_fixed and has_run_time_length(array.shape[axis]):
+            require_length(array.shape[axis], int(item + 1 if item >= 0 else -item), f"index {item}")
+    return NotImplemented
+
+
+def has_run_time_ends(item: Any) -> bool:
+    return isinstance(item, slice) and any(isinstance(end, jax.core.Tracer) for end in (item.start, item.stop))
+
+
+def take_by_slices(array: Array, index: Any) -> Array:
+    """`array[index]`, where slices may have run-time ends. Their steps are fixed."""
+    items = _items(index)
+    for item, axis in zip(items, _first_axes(array, items), strict=True):
+        if has_run_time_ends(item):
+            array = _sliced(array, item, axis)
+    return array[tuple(slice(None) if has_run_time_ends(item) else item for item in items)]
+
+
+def _sliced(array: Array, window: slice, axis: int) -> Array:
+    extent, step = array.shape[axis], 1 if window.step is None else window.step.__index__()
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
+    size = jnp.asarray(extent, jnp.int32)
+    lowest, highest = (0, size) if step > 0 else (-1, size - 1)
+
+    def place(end: Any, default: Any) -> Array:
+        if end is None:
+            return jnp.asarray(default, jnp.int32)
+        end = jnp.asarray(end)
+        if end.ndim or not (jnp.issubdtype(end.dtype, jnp.integer) or end.dtype == bool):
+            raise TypeError(f"the ends of a slice must be single integers, not {jax.typeof(end)}")
+        if end.dtype.itemsize >= 4:
+            end = jnp.clip(end, None if end.dtype.kind == "u" else -(2**31) + 1, 2**31 - 1)
+        end = end.astype(jnp.int32)
+        return jnp.clip(jnp.where(end < 0, end + size, end), lowest, highest)
+
+    start = place(window.start, lowest if step > 0 else highest)
+    stop = place(window.stop, highest if step > 0 else lowest)
+    span = jnp.maximum(stop - start if step > 0 else start - stop, 0)
+    length = length_of((span + abs(step) - 1) // abs(step), (extent + abs(step) - 1) // abs(step))
+    if window.start is None and step == 1:
+        return lax.slice_in_dim(array, 0, length, axis=axis)
+    if step == 1:
+        return lax.dynamic_slice_in_dim(array, start, length, axis, allow_negative_indices=False)
+    return jnp.take(array, start + step * jnp.arange(length), axis, mode="clip")
