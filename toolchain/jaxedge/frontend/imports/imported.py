@@ -85,7 +85,7 @@ def _from_export(exported: "jax.export.Exported") -> ImportedModel:
     parameters = list(entry.regions[0].blocks[0].arguments)
     used = tuple(exported.module_kept_var_idx)
     named = dict(zip(used, parameters[len(exported.platforms) > 1 :], strict=True))
-    spellings = [{position: _spelling(each) for position, each in named.items()}, _result_spellings(entry)]
+    spellings = [_argument_spellings(module, used), _result_spellings(entry)]
     input_tree, output_tree = with_stand_ins([exported.in_tree, exported.out_tree], spellings)
     args, _ = jax.tree.unflatten(input_tree, range(len(exported.in_avals)))
     types = _with_constraints([*exported.in_avals, *exported.out_avals], entry)
@@ -101,8 +101,11 @@ def _from_export(exported: "jax.export.Exported") -> ImportedModel:
     )
 
 
-def _spelling(parameter: ir.Value) -> str:
-    return str(parameter.location).removeprefix('loc("').removesuffix('")')
+def _argument_spellings(module: ir.Module, used: Sequence[int]) -> dict[int, str]:
+    """With symbolic shapes, only the function that `@main` wraps has them. Sizes come before its arrays."""
+    function = _functions(module).get("_wrapped_jax_export_main") or _entry_function(module, "the export")
+    pairs = zip(reversed(used), reversed(list(function.regions[0].blocks[0].arguments)), strict=False)
+    return {position: str(each.location).removeprefix('loc("').removesuffix('")') for position, each in pairs}
 
 
 def _result_spellings(entry: ir.Operation) -> dict[int, str]:
