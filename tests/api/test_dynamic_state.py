@@ -2,6 +2,7 @@
 
 import io
 import subprocess
+from contextlib import nullcontext
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from jaxedge.base.errors import InputError
 from jaxedge.link import load_build
 from support import normal
 
-BOUND = 40
+BOUND = 24
 TRACKS = {"place": np.float32([[1, 2, 3], [4, 5, 6]]), "links": np.zeros((2, 2), np.int32)}
 SHAPES = {"place": "n, 3", "links": "n, n"}
 
@@ -144,6 +145,25 @@ def test_the_commands_and_the_executable(tmp_path):
     replies = subprocess.run([tmp_path / "model.elf"], input=requests.getvalue(), capture_output=True, check=True)
     stream = io.BytesIO(replies.stdout)
     assert [np.load(stream).tolist() for _ in range(3)] == [[11, 22, 13], [12], [13, 23, 14, 21]]
+
+
+def test_a_failed_check_undoes_the_update_of_a_large_cache():
+    def store(cache, row, place):
+        cache = jax.lax.fori_loop(0, 2, lambda i, each: each.at[place + i].add(row), cache)
+        checkify.check(cache.max() < 100, "too large")
+        return cache
+
+    cache, row = normal(9, 32), np.ones(32, np.float32)
+    program = jaxedge.compile(store, cache, row, 0, shapes=("n<=512, 32", None, None), donate_argnums=0, target="host")
+    assert program.sizes.workspace < 1024
+    with program.instance() as instance:
+        for place in (3, 8, 40, -2):
+            instance(row, place)
+            with pytest.raises(RunError) if place != 40 else nullcontext():
+                instance(row * 1e3, place)
+        cache[[3, 4, 7, 8]] += 1
+        cache[8] += 1
+        np.testing.assert_array_equal(instance.state["cache"], cache)
 
 
 def test_state_that_cannot_be_kept_is_refused():

@@ -8,7 +8,7 @@ import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from jaxedge.base.sizes import largest, product
+from jaxedge.base.sizes import largest, product, smallest
 from jaxedge.graph.builder import type_of
 from jaxedge.graph.in_place.versions import Following, Versions, is_large, patch_of, update_making, window_of
 from jaxedge.graph.loops import counted_trips, remove_unused_results
@@ -68,11 +68,18 @@ def _run_length(update: Node) -> int:
     return largest(patch.shape[-1])
 
 
+def _has_fixed_places(update: Node) -> bool:
+    """Only the array's first axis may be dynamic, as that leaves each element where it is."""
+    array, *others = update.operands
+    has_fixed_rows = all(isinstance(size, int) for size in array.shape[1:])
+    return has_fixed_rows and (array.is_static or smallest(array.size) > 0) and all(each.is_static for each in others)
+
+
 def _log_of(number: int, versions: list[Value], checked: Mapping[Node, float]) -> _Log | None:
     """None where no check follows an update, or a copy of the array is about as small."""
     array = versions[0]
     updates = [update for value in versions[1:] if (update := update_making(value)) in checked and update]
-    if not (updates and is_large(array) and all(value.is_static for each in updates for value in each.operands)):
+    if not (updates and is_large(array) and all(map(_has_fixed_places, updates))):
         return None
     length = math.gcd(*map(_run_length, updates))
     if not length:
