@@ -13,6 +13,8 @@ class EquationRewrite:
     """The equations that replace one and define the same variables. None keeps it, and looks inside it."""
     effects: Callable[[Any], Any] = lambda effects: effects
     """What becomes of the effects of everything around a replaced equation."""
+    kept: Callable[[Any], Sequence[Any]] = lambda jaxpr: jaxpr.eqns
+    """Those equations of a jaxpr that stay at all."""
 
     def function(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Arguments and results that are not traced stay as they are, so they can be of any type."""
@@ -48,7 +50,7 @@ class EquationRewrite:
         if getattr(jaxpr, "jaxpr", jaxpr) is not jaxpr:
             inner = self._inside(jaxpr.jaxpr, done)
             return jaxpr if inner is jaxpr.jaxpr else jaxpr.replace(jaxpr=inner)
-        equations = [new for old in jaxpr.eqns for new in self._equation(old, done)]
+        equations = [new for old in self.kept(jaxpr) for new in self._equation(old, done)]
         return (
             jaxpr
             if _same(equations, jaxpr.eqns)

@@ -11,6 +11,7 @@ import jax
 
 from jaxedge.base.errors import SourceLine, UnsupportedError
 from jaxedge.base.user_code import calling_line
+from jaxedge.frontend.autograph.origins import Origins
 from jaxedge.frontend.autograph.values import is_array
 
 
@@ -40,6 +41,9 @@ class Aliases:
         self._partners: dict[int, set[int]] = {}
         self._kept: dict[int, Any] = {}
         """Keeps identities from being reused."""
+        self.origins = Origins()
+        self.clipped: dict[int, Any] = {}
+        """By identity, the padded twin of each window that may run over the end of its array."""
 
     def check(self, value: Any) -> None:
         if id(value) in self.stale:

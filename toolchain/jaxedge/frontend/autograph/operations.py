@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxedge.base.errors import InputError, UnsupportedError
 from jaxedge.base.user_code import calling_line
-from jaxedge.frontend.autograph import values
+from jaxedge.frontend.autograph import clipping, values, windows
 from jaxedge.frontend.autograph.session import session
 from jaxedge.frontend.autograph.stand_ins import check_failures, lowered, stand_in
 from jaxedge.frontend.autograph.static import Static, choices_in, has_static, is_solved, is_static, packed, parts_of
@@ -44,6 +44,10 @@ def applied(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 def operate(function: Callable[..., Any], *operands: Any) -> Any:
     if not any(isinstance(each, Static | jax.Array) for each in operands):
         return function(*operands)
+    return session.aliases.origins.note(_operate(function, *operands), function, operands)
+
+
+def _operate(function: Callable[..., Any], *operands: Any) -> Any:
     if any(isinstance(each, Static) for each in operands):
         if any(isinstance(each, list | tuple | str) for each in operands) and function is operator.mul:
             return function(*map(single, operands))
@@ -54,7 +58,7 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
     dtype = next((each.dtype for each in operands if isinstance(each, jax.Array)), None)
     if function is operator.truediv or (dtype is not None and jnp.issubdtype(dtype, jnp.inexact)):
         dtype = jnp.result_type(float)
-    return function(*(beside(each, dtype) for each in operands))
+    return clipping.call(function, *(beside(each, dtype) for each in operands))
 
 
 def beside(value: Any, dtype: Any) -> Any:
@@ -150,13 +154,19 @@ def attribute(owner: Static, name: str) -> Any:
 def item(owner: Any, index: Any) -> Any:
     """For a NumPy array, a JAX array or a `Static`."""
     if not is_data_free((owner, index)):
-        array = jnp.asarray(lowered(owner))
-        return array[traced_index(array, index)]
-    result = applied(operator.getitem, owner, index)
+        return session.aliases.origins.note(windows.read(as_array(owner), index), operator.getitem, (owner, index))
+    result = session.aliases.origins.note(applied(operator.getitem, owner, index), operator.getitem, (owner, index))
     source = result.operands[0]
     if is_readable(source):
         result.read = lambda: item(jnp.asarray(lowered(source)), index)
     return result
+
+
+def as_array(value: Any) -> Any:
+    """A JAX array with the same elements. JAX by itself would wrap the integers that are beyond its own."""
+    if isinstance(value, np.ndarray) and not is_readable(value):
+        value = beside(value, np.uint32 if value.min() >= 0 else jnp.result_type(int))
+    return value if isinstance(value, jax.Array) else jnp.asarray(lowered(value))
 
 
 def is_readable(array: Any) -> bool:
@@ -166,31 +176,6 @@ def is_readable(array: Any) -> bool:
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "iu" or not array.size:
         return isinstance(array, np.ndarray)
     return all(values.fits(int(end), array.dtype) for end in (array.min(), array.max()))
-
-
-def traced_index(array: Any, index: Any) -> Any:
-    """Rewrites a slice such as `i:i + 4` as an array of positions, if it has one length and stays in bounds."""
-    items = index if isinstance(index, tuple) else (index,)
-    moving = [i for i, each in enumerate(items) if isinstance(each, slice) and has_static(each)]
-    others = [i for i, each in enumerate(items) if not isinstance(each, slice)]
-    if len(moving) != 1 or any(items[i] is None or items[i] is ... or np.ndim(sample(items[i])) for i in others):
-        return lowered(index)
-    [axis] = moving
-    window = items[axis]
-    # Integers elsewhere in the index would move the window's axis.
-    if others not in ([], [axis - 1], [axis + 1]) or not is_data_free(window) or type(array.shape[axis]) is not int:
-        return lowered(index)
-    start, stop, step = window.start, window.stop, window.step
-    if step is not None or not (is_static(start) and is_static(stop)):
-        return lowered(index)
-    length = single(operate(operator.sub, stop, start))
-    inside = applied(lambda first: length >= 0 and 0 <= first <= array.shape[axis] - length, start)
-    if isinstance(inside, Static) and is_solved(inside):
-        grid = Grid(inside.axes)
-        inside = not grid.endless and all(each is not False for each in grid.table(inside)[grid.reached(session.guard)])
-    if inside is False:
-        return lowered(index)
-    return (*lowered(items[:axis]), lowered(start) + jnp.arange(length), *lowered(items[axis + 1 :]))
 
 
 def _public_attribute(owner: Static, name: str) -> Any:

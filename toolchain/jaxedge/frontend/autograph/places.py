@@ -1,6 +1,8 @@
 """Reads and assigns items and attributes. Assigning to part of a traced array binds its name to a new array."""
 
+import functools
 import operator
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +12,9 @@ import numpy as np
 
 from jaxedge.base.errors import UnsupportedError
 from jaxedge.base.user_code import calling_line
-from jaxedge.frontend.autograph import operations
+from jaxedge.frontend.autograph import clipping, operations, updates
 from jaxedge.frontend.autograph.heap import Slot
-from jaxedge.frontend.autograph.operations import applied, beside, is_data_free, lowered, operate, traced_index
+from jaxedge.frontend.autograph.operations import applied, as_array, beside, is_data_free, lowered, operate
 from jaxedge.frontend.autograph.sequences import LONGEST_UNROLLED_LIST
 from jaxedge.frontend.autograph.session import NeedsPythonError, session
 from jaxedge.frontend.autograph.static import Static, has_static, is_solved, parts_of
@@ -44,6 +46,12 @@ def mutated(value: Any) -> Any:
 
 
 def attribute(owner: Any, name: str) -> Any:
+    if name == "at" and (isinstance(owner, jax.Array) or (isinstance(owner, Static) and is_array(sample(owner)))):
+        return updates.Indexer(lowered(owner))
+    if clipping.clipped(owner) and name in clipping.METHODS:
+        return types.MethodType(getattr(jnp, name), owner)
+    if name not in ("dtype", "ndim") and is_traced(owner):
+        clipping.require_whole(owner)
     value = load(getattr(owner, name))
     if name in ("T", "mT") and is_array(sample(owner)):
         session.aliases.view(value, owner)
@@ -76,7 +84,7 @@ def item(owner: Any, index: Any) -> Any:
             return like_python(value, type(sum(owner))) if kinds <= {int, float} else value
     if not is_array(owner) and not isinstance(owner, Static):
         return load(owner[lowered(index) if type(owner).__module__.startswith("jax") else index])
-    value = operations.item(owner, index) if _has_traced(index) else owner[index]
+    value = operations.item(owner, index) if _has_traced(index) or is_traced(owner) else owner[index]
     if np.ndim(sample(value)) and _is_basic(index):
         session.aliases.view(value, owner)
     return value
@@ -92,6 +100,10 @@ def binary(name: str, left: Any, right: Any, *, in_place: bool = False) -> Any:
     if is_numeric(left) and is_numeric(right) and not (in_place and isinstance(left, np.ndarray)):
         return operate(getattr(operator, name), left, right)
     return getattr(operator, f"i{name.rstrip('_')}" if in_place else name)(left, right)
+
+
+def unary(name: str, operand: Any) -> Any:
+    return operate(getattr(operator, name), operand)
 
 
 def reciprocal_power(base: Any, exponent: Any) -> Any:
@@ -145,6 +157,8 @@ class Place:
 
     def __init__(self, read: Callable[[], Any], write: Callable[[Any], None], *, in_array: bool = False) -> None:
         self._read, self._write, self._in_array = read, write, in_array
+        self._update: Callable[[str, Any], None] | None = None
+        """Set where an update can do without reading the place."""
 
     @property
     def value(self) -> Any:
@@ -172,13 +186,23 @@ class Place:
             if _needs_new_array(owner, index, value) and _stays_in_numpy(owner, index, value):
                 self._replace(owner, applied(_with_item, owner, index, value))
             elif _needs_new_array(owner, index, value):
-                array = jnp.asarray(lowered(owner))
-                value = jnp.asarray(lowered(beside(load(value), array.dtype))).astype(array.dtype)
-                self._replace(owner, array.at[traced_index(array, index)].set(value))
+                array = as_array(owner)
+                value = clipping.call(jnp.astype, as_array(beside(load(value), array.dtype)), array.dtype)
+                self._replace(owner, updates.updated(array, index, value))
             else:
                 mutated(owner)[index] = value
 
-        return Place(lambda: item(owner, index), write, in_array=is_array(sample(owner)))
+        def update_selected(name: str, operand: Any) -> None:
+            if self.value is not owner:
+                load(owner)
+            array, function = as_array(owner), getattr(operator, name)
+            operand = beside(load(operand), array.dtype)
+            self._replace(owner, updates.masked(array, index, operand, functools.partial(operate, function)))
+
+        place = Place(lambda: item(owner, index), write, in_array=is_array(sample(owner)))
+        if place._in_array and updates.is_plain_mask(index):
+            place._update = update_selected
+        return place
 
     def _replace(self, old: Any, new: Any) -> None:
         self._write(new)
@@ -186,6 +210,8 @@ class Place:
 
     def updater(self, name: str) -> Callable[[Any], None]:
         """For `place += operand` and the like, which read the place before the operand."""
+        if self._update:
+            return functools.partial(self._update, name)
         current = self.value
 
         def update(operand: Any) -> None:
@@ -196,7 +222,7 @@ class Place:
                     self._replace(current, applied(lambda array, other: change(array.copy(), other), current, operand))
                     return
                 staged = not is_data_free(operand) or not self._in_array
-                result = binary(name, jnp.asarray(lowered(current)) if staged else current, operand)
+                result = binary(name, as_array(current) if staged else current, operand)
                 if self._in_array:
                     self._write(result)
                 elif not np.can_cast(result.dtype, example.dtype, "same_kind") or result.shape != example.shape:

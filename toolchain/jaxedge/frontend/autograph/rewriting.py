@@ -13,7 +13,7 @@ _OPERATORS = {
     "Add": "add", "Sub": "sub", "Mult": "mul", "MatMult": "matmul", "Div": "truediv", "FloorDiv": "floordiv",
     "Mod": "mod", "Pow": "pow", "LShift": "lshift", "RShift": "rshift", "BitAnd": "and_", "BitOr": "or_",
     "BitXor": "xor", "Eq": "eq", "NotEq": "ne", "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge", "Is": "is_",
-    "IsNot": "is_not", "In": "in", "NotIn": "not in",
+    "IsNot": "is_not", "In": "in", "NotIn": "not in", "USub": "neg", "UAdd": "pos", "Invert": "invert",
 }  # fmt: skip
 
 
@@ -158,7 +158,9 @@ class Rewriter(ast.NodeTransformer):
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         if isinstance(node.op, ast.Not):
             return _call("negate", node, self._test(node.operand))
-        return self.generic_visit(node)
+        if isinstance(node.operand, ast.Constant):
+            return node
+        return _call("unary", node, _operator(node.op), self.visit(node.operand))
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         sides = _later(self.visit(node.body)), _later(self.visit(node.orelse))

@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxedge.base.errors import InputError
 from jaxedge.base.user_code import is_user_file, is_user_module, raising_line
-from jaxedge.frontend.autograph import sequences
+from jaxedge.frontend.autograph import libraries, sequences
 from jaxedge.frontend.autograph.branches import branch
 from jaxedge.frontend.autograph.heap import Slot
 from jaxedge.frontend.autograph.logic import (
@@ -42,6 +42,7 @@ from jaxedge.frontend.autograph.places import (
     mutated,
     reciprocal_power,
     temporary,
+    unary,
     variable,
 )
 from jaxedge.frontend.autograph.reading import rewritten, with_code
@@ -55,7 +56,7 @@ from jaxedge.frontend.jax_internals import static_arguments
 __all__ = [
     "asserted", "attribute", "binary", "bind", "both", "branch", "callee", "compare", "converted", "either", "for_loop",
     "handling", "index", "inspected", "item", "iterable", "iterated", "load", "mutated", "negate", "raising",
-    "reciprocal_power",    "temporary", "truth", "trying", "variable", "while_loop",
+    "reciprocal_power",    "temporary", "truth", "trying", "unary", "variable", "while_loop",
 ]  # fmt: skip
 
 index = np.s_
@@ -233,7 +234,7 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     ):
         if isinstance(owner, np.ndarray):
             return applied(getattr(type(owner), str(name)), owner, *args, **kwargs)
-        return applied(function, *args, **kwargs)
+        return libraries.noted(applied(function, *args, **kwargs), function, args, kwargs)
     if any(function is each for each in (str, repr, format, type, isinstance, hasattr)) or isinstance(owner, str):
         args = inspected(args)
     if isinstance(owner, list | dict) and name in _MUTATORS:
@@ -250,7 +251,7 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         args = (callee(args[0]), *args[1:])
     elif function is sum:
         session.aliases.check_all(args)
-    result = BUILTINS.get(id(function), function)(*args, **kwargs)
+    result = libraries.call(function, BUILTINS.get(id(function)), args, kwargs)
     if name in _VIEWS and is_array(sample(result)) and is_array(sample(base := _base(owner, args))):
         session.aliases.view(result, base)
     return result

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxedge.base.errors import InputError
 from jaxedge.base.user_code import calling_line
+from jaxedge.frontend.autograph.clipping import require_whole
 from jaxedge.frontend.autograph.operations import applied, is_readable, item, length_of, lowered
 from jaxedge.frontend.autograph.session import session
 from jaxedge.frontend.autograph.static import Static, has_static, is_static
@@ -47,6 +48,7 @@ def counted(value: Any) -> Counted | None:
     if type(value) in (list, tuple) and value and all(map(is_number, value)):
         return Counted(len(value), functools.partial(_listed, value), value.__len__)
     if is_array(value) and is_numeric(value) and value.ndim:
+        require_whole(value)
         return Counted(value.shape[0], functools.partial(_row, value))
     return None
 

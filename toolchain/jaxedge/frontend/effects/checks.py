@@ -19,6 +19,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 from jaxedge.frontend.editing import keep_branch, operations
 from jaxedge.frontend.effects import assertions
+from jaxedge.frontend.effects.checks_on_use import without_unused_checks
 from jaxedge.frontend.effects.foreign_calls import lower_foreign_call
 from jaxedge.frontend.effects.printing import lower_print
 from jaxedge.frontend.jax_internals import (
@@ -90,7 +91,7 @@ LOWERING_RULES: tuple[tuple[Any, Callable[..., Any]], ...] = (
 
 def discharge_checks(function: Callable[..., Any]) -> Callable[..., Any]:
     """The same function, with checks that JAX can run too, and with prints that need no tokens to keep their order."""
-    return EquationRewrite(_discharge, _unordered).function(function)
+    return EquationRewrite(_discharge, _unordered, without_unused_checks).function(function)
 
 
 def _discharge(equation: Any) -> list[Any] | None:
