@@ -8,6 +8,7 @@
 | Shell | Lines of `jaxedge`, `pytest`, `echo` and `cat` run. One that ends in `# needs ...` is only parsed |
 | C | Is compiled against the header in `build/` |
 | TOML | Is parsed |
+| `output` | The page's commands must have printed each line. A line may be cut short, and `...` stands for any text |
 """
 
 import os
@@ -101,9 +102,19 @@ def follow(manual, folder):
     return names
 
 
+def comparable(text):
+    """The size of a rounding error depends on the processor that runs JAX."""
+    return " ".join(re.sub(r"largest error \S+", "largest error", text).split())
+
+
 @pytest.mark.parametrize("page", SELF_CONTAINED, ids=lambda page: page.name)
-def test_the_snippets_and_commands_work(page, folder):
-    follow(page.read_text(encoding="utf-8"), folder)
+def test_the_snippets_and_commands_work(page, folder, capfd):
+    manual = page.read_text(encoding="utf-8")
+    follow(manual, folder)
+    printed = "".join(capfd.readouterr())
+    shown = [line for language, text, _ in blocks(manual) if language == "output" for line in text.splitlines()]
+    stale = [line for line in shown if any(comparable(part) not in comparable(printed) for part in line.split("..."))]
+    assert not stale, printed
 
 
 def section(heading):
