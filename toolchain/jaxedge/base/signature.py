@@ -216,9 +216,12 @@ class Signature:
         state = set(self.state.values())
         return [self.outputs[i].dequantize(array) if i in state else array for i, array in enumerate(outputs)]
 
+    def dimensions_for(self, arrays: Sequence[np.ndarray]) -> dict[str, int]:
+        """Those of a call with these inputs."""
+        return self.solve({position: np.shape(array) for position, array in enumerate(arrays)})
+
     def variables_for(self, arrays: Sequence[np.ndarray]) -> dict[Variable, int]:
-        """The dimensions of a call with these inputs."""
-        values = self.solve({position: np.shape(array) for position, array in enumerate(arrays)})
+        values = self.dimensions_for(arrays)
         return {dimension: values[dimension.name] for dimension in self.dimensions}
 
     def equations(self) -> list[Equation]:

@@ -75,7 +75,6 @@ def share_state(entries: Sequence[TracedEntry]) -> SharedState:
                 check_same_type(first, argument, "state")
                 _check_same_bounds(first, argument)
                 _check_same_start(first, argument)
-                _check_whole_results(argument)
                 places[number].update(zip(argument.positions, count(len(leaves))))
         for position in first.positions:
             leaf = first.entry.traced.signature.inputs[position]
@@ -138,17 +137,6 @@ def _check_same_bounds(first: Argument, second: Argument) -> None:
                 first,
                 second,
                 "give both the same bounds, such as with the library's max_dims",
-            )
-
-
-def _check_whole_results(argument: Argument) -> None:
-    signature = argument.entry.traced.signature
-    for label, position in zip(argument.labels, argument.positions, strict=True):
-        if any(cut.output == signature.state.get(position) for cut in signature.cut_axes):
-            raise InputError(
-                f"argument {label} is donated, but the length of its new value depends on the data",
-                where=argument.entry.where,
-                hint="keep its shape with jnp.where, or take it out of donate_argnums and pass its new value back in",
             )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxedge.frontend.linalg import eigenvectors, schur
 from jaxedge.frontend.linalg.arrays import leading_phases
+from jaxedge.verify import structure
 from jaxedge.verify.noise import Bind, uniform
 
 NAMES = {"eigh", "svd", "eig", "schur"}
@@ -85,3 +86,8 @@ def _schur(equation: Any, seed: Any, matrix: Any, *lapack: Any) -> Sequence[Any]
         & ~(coupled[1:] & coupled[:-1]).any()
     )
     return [jnp.where(holds, ours, theirs) for ours, theirs in zip((form, basis), lapack, strict=False)]
+
+
+def has_choices(jaxpr: Any) -> bool:
+    """Whether a decomposition in it leaves signs or an order open."""
+    return any(each.primitive.name in NAMES for each in structure.equations(jaxpr))

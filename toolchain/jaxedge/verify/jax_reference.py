@@ -20,6 +20,7 @@ from jaxedge.frontend.effects.assertions import failure_message
 from jaxedge.frontend.jax_internals import quiet_callbacks
 from jaxedge.frontend.tracing.values import carrier_of, from_array, is_key
 from jaxedge.graph.reader.dynamic import BROKEN_CONSTRAINT
+from jaxedge.verify import decompositions
 from jaxedge.verify.simulation import Simulation
 from jaxedge.verify.tolerance import Arrays
 
@@ -59,6 +60,11 @@ class JaxReference:
     @cached_property
     def simulation(self) -> Simulation:
         return Simulation(self._jaxpr, self._types, exact_numbers=self._traced.unconverted is not None)
+
+    @property
+    def has_choices(self) -> bool:
+        """Whether the simulated runs choose signs or an order as the binary does, and JAX in its own way."""
+        return decompositions.has_choices(self._jaxpr)
 
     def simulated_runs(self, inputs: Arrays) -> list[Arrays]:
         start = time.monotonic()

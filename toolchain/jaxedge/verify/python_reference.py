@@ -40,22 +40,28 @@ class PythonReference:
         self._disables_jit = False
         self._abandoned: str | None = None
 
-    def run(self, inputs: Arrays, types: Sequence[jax.ShapeDtypeStruct]) -> Arrays:
-        """The leaves of the result. They may be narrower in shape than the model's, as a `total = 0` is."""
+    def run(self, inputs: Arrays) -> Arrays:
+        """The outputs of the signature. They may be narrower in shape than the model's, as a `total = 0` is."""
         if self._abandoned:
             raise PythonCannotRunError(self._abandoned)
+        traced = self._traced
+        values = traced.signature.dimensions_for(inputs)
         try:
-            return self._call(inputs, types)
+            return traced.signature.padded(self._call(inputs, traced.input_types_at(values)), values)
         except _Abandoned as reason:
             self._abandoned = str(reason)
         except checkify.JaxRuntimeError as error:
             raise ReferenceCheckError(str(error)) from error
         except Exception as error:
             if self._disables_jit:
-                raise PythonCannotRunError(summarize(error).partition("\n")[0].rstrip(".")) from error
+                reason = summarize(error).partition("\n")[0].rstrip(".")
+                if traced.lengths and not isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+                    # Such as the maximum of nothing, where the binary must stop too.
+                    raise ReferenceCheckError(reason) from error
+                raise PythonCannotRunError(reason) from error
             # Python's control flow has values inside `jax.jit` and `lax.scan` only if those run in Python too.
             self._disables_jit = True
-        return self.run(inputs, types)
+        return self.run(inputs)
 
     def _call(self, inputs: Arrays, types: Sequence[jax.ShapeDtypeStruct]) -> Arrays:
         traced = self._traced

@@ -7,12 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxedge.frontend import Traced
-from jaxedge.verify import tolerance
+from jaxedge.verify import decompositions, tolerance
 from jaxedge.verify.comparison import Comparison
+from jaxedge.verify.eager_reference import EagerReference
 from jaxedge.verify.envelope import Envelope
 from jaxedge.verify.jax_reference import JaxReference, ReferenceCheckError
 from jaxedge.verify.python_reference import PythonCannotRunError, PythonReference
 from jaxedge.verify.tolerance import Arrays
+
+_OPEN_CHOICES = (
+    "a length depends on the data, so the reference chooses its own signs and order for eigenvectors and singular "
+    "vectors. A result that differs only in those is right"
+)
 
 
 class Reference:
@@ -29,7 +35,10 @@ class Reference:
         """Holds `outputs` against what the function makes of `inputs`. Both are in the signature's order."""
         from_python = self._run_python(inputs)
         comparisons = self._compare(inputs, outputs, from_python)
-        if from_python is not None and any(each.wrong for each in comparisons):
+        if self._traced.lengths:
+            if any(each.wrong for each in comparisons) and decompositions.has_choices(self._traced.jaxpr):
+                self.notes.append(_OPEN_CHOICES)
+        elif from_python is not None and any(each.wrong for each in comparisons):
             again = self._run_python(inputs)
             if again is None or any(tolerance.distance(*pair).any() for pair in zip(again, from_python, strict=True)):
                 self._do_without_python("it gives other results each time")
@@ -69,10 +78,12 @@ class Reference:
                 return Comparison.of(name, actual, expected, close, rule, self.name)
 
             own, runs = from_jax()[index], [run[index] for run in simulated()]
+            if self._traced.lengths:
+                own, runs = expected, [np.broadcast_to(run, actual.shape) for run in runs]
             if own.shape != actual.shape:
                 return Comparison.of_shapes(name, actual, own, "JAX")
             envelope = Envelope([*runs, own], actual.dtype)
-            if runs and self._jax_for(inputs).simulation.has_choices:
+            if runs and self._jax_for(inputs).has_choices:
                 without_jax = Envelope(runs, actual.dtype)
                 if not without_jax.holds(own).all():
                     # JAX chose otherwise, so its distance from the other runs is no error.
@@ -95,9 +106,10 @@ class Reference:
         if self._python is None:
             return None
         self.name = "Python"
-        values = self._dimensions(inputs)
+        if self._traced.lengths:
+            return self._jax_for(inputs).run(inputs)
         try:
-            return self._traced.signature.padded(self._python.run(inputs, self._traced.input_types_at(values)), values)
+            return self._python.run(inputs)
         except PythonCannotRunError as error:
             self._do_without_python(str(error))
             return None
@@ -110,11 +122,10 @@ class Reference:
         )
         self.notes.append(note)
 
-    def _dimensions(self, inputs: Arrays) -> dict[str, int]:
-        return self._traced.signature.solve({position: np.shape(array) for position, array in enumerate(inputs)})
-
-    def _jax_for(self, inputs: Arrays) -> JaxReference:
-        values = self._dimensions(inputs)
+    def _jax_for(self, inputs: Arrays) -> JaxReference | EagerReference:
+        if self._python and self._traced.lengths:
+            return EagerReference(self._python.run)
+        values = self._traced.signature.dimensions_for(inputs)
         if (key := tuple(values.values())) not in self._by_sizes:
             self._by_sizes[key] = JaxReference(self._traced, self._traced.input_types_at(values))
         return self._by_sizes[key]

@@ -44,8 +44,6 @@ class Simulation:
         self._deadline = 0.0
         self._evaluate = jax.jit(self._trace, compiler_options=_COMPILER_OPTIONS)
         self._compiled: Any = None
-        self.has_choices = any(each.primitive.name in decompositions.NAMES for each in structure.equations(jaxpr))
-        """Whether a decomposition leaves signs or an order open, which the runs then choose as the binary does."""
 
     def runs(self, operands: Arrays, plain_seconds: float) -> list[Arrays]:
         """The precise run, then the noisy ones, less those that stop on a check or whose loops do not end.

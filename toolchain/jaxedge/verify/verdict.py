@@ -178,6 +178,8 @@ class Verifier:
                 reference_check = error.message
         # JAX runs independent checks in any order, so where several fail it may stop on another.
         matches = check == reference_check or {check, reference_check} <= set(messages)
+        # With such lengths only Python runs, which has words of its own for each failure.
+        matches |= bool(self._traced.lengths) and None not in (check, reference_check)
         return JudgedTrial(trial.label, reference.name, matches, check=check, reference_check=reference_check)
 
     def _compared(self, label: str, inputs: Arrays, outputs: Arrays) -> JudgedTrial:
