@@ -26,6 +26,7 @@ _SEEDED = {
     "python": "python_programs",
     "quantized": "quantized_networks",
     "real": "real_values",
+    "selections": "selections",
     "strips": "layer_chains",
     "attention": "attention",
     "threads": "threaded_programs",

@@ -151,7 +151,7 @@ def test_ops_point_at_the_users_line():
     [
         (InputError, "Python control flow", lambda x: x if x[0] > 0 else -x),
         (InputError, "NumPy was given", lambda x: np.sin(x)),
-        (InputError, "boolean mask", lambda x: x[x > 0]),
+        (InputError, "length of a selection", lambda x: x[x > 0] + x),
         (InputError, "Python needs a value", lambda x: float(x[0])),
         (InputError, "TypeError: dot_general", lambda x: x @ jnp.ones(5)),
         (InputError, "ZeroDivisionError", lambda x: x * (1 // 0)),

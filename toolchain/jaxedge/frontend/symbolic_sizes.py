@@ -7,11 +7,22 @@ from typing import Any
 
 import jax
 
+from jaxedge.base.errors import UnsupportedError
+from jaxedge.base.user_code import calling_line
 from jaxedge.frontend.jax_internals import add_constraint
 
 LARGEST_SIZE = 2**31 - 1
 RUN_TIME_LENGTH = re.compile(r"\b_length\d+_")
 """The symbols of the sizes that depend on the data."""
+
+
+class ShortSelectionError(UnsupportedError):
+    """No constraint on the inputs can make a size that depends on the data large enough."""
+
+    def __init__(self, size: Any, least: Any) -> None:
+        hint = "give the array a fixed length, with jnp.compress(mask, x, size=...)"
+        super().__init__("the selection may be too short for this function", where=calling_line(), hint=hint)
+        self.size, self.least = size, least
 
 
 def proves(comparison: Callable[[], Any]) -> bool:
@@ -46,4 +57,6 @@ def require_at_least(size: Any, least: Any) -> None:
     """
     spare = size - least
     if not proves(lambda: spare >= 0) and not proves(lambda: spare < 0):
+        if has_run_time_length(spare):
+            raise ShortSelectionError(size, least)
         add_constraint(spare.scope, f"{spare} >= 0")

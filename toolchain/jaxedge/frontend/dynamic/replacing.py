@@ -14,7 +14,8 @@ from typing import Any, TypeVar
 
 import jax
 
-from jaxedge.frontend.symbolic_sizes import is_dynamic
+from jaxedge.frontend.dynamic.short_selections import call_when_long_enough
+from jaxedge.frontend.symbolic_sizes import ShortSelectionError, is_dynamic
 
 _Version = TypeVar("_Version", bound=Callable[..., Any])
 _tracing = jax.make_user_context(None)
@@ -29,8 +30,11 @@ class _Replaced:
 
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
         for applies, version in self.versions if is_replacing() else ():
-            if applies(*args, **kwargs) and (result := version(*args, **kwargs)) is not NotImplemented:
-                return result
+            try:
+                if applies(*args, **kwargs) and (result := version(*args, **kwargs)) is not NotImplemented:
+                    return result
+            except ShortSelectionError as short:
+                return call_when_long_enough(short, self.call, self.original.__name__, args, kwargs)
         return self.original(*args, **kwargs)
 
     def install(self) -> None:

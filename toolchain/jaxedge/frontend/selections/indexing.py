@@ -12,7 +12,7 @@ from jaxedge.frontend.dynamic.replacing import replaces
 from jaxedge.frontend.dynamic.short_selections import require_length
 from jaxedge.frontend.jax_internals import take_by_index
 from jaxedge.frontend.selections.lengths import length_of, selected, true_positions
-from jaxedge.frontend.symbolic_sizes import has_run_time_length
+from jaxedge.frontend.symbolic_sizes import has_run_time_length, is_dynamic, proves
 
 
 def _items(index: Any) -> tuple[Any, ...]:
@@ -80,17 +80,45 @@ def _check_fixed_positions(array: Any, index: Any, **_: Any) -> Any:
     return NotImplemented
 
 
-def has_run_time_ends(item: Any) -> bool:
+def _trims(item: Any) -> bool:
+    """Such as `1:` and `2:-1`."""
+    if not isinstance(item, slice) or not all(
+        isinstance(each, int | None) for each in (item.start, item.stop, item.step)
+    ):
+        return False
+    start, stop = item.start or 0, item.stop
+    return item.step in (None, 1) and (start > 0 if stop is None else start >= 0 > stop)
+
+
+@replaces(take_by_index, when=lambda array, index, **_: any(map(_trims, _items(index))) and is_dynamic(array))
+def _trim(array: Array, index: Any, **options: Any) -> Any:
+    """JAX spells the lengths of `x[1:]` and `x[:-1]` differently if `x` may be empty, and then cannot subtract them."""
+    items = list(_items(index))
+    for place, (item, axis) in enumerate(zip(items, _first_axes(array, items), strict=True)):
+        if _trims(item) and has_run_time_length(extent := array.shape[axis]):
+            length = extent - jax.core.min_dim(extent, (item.start or 0) - (item.stop or 0))
+            items[place] = slice(None)
+            return take_by_index(_window(array, item.start or 0, length, axis), tuple(items), **options)
+    return NotImplemented
+
+
+def _window(array: Array, start: Any, length: Any, axis: int) -> Array:
+    if proves(lambda: length <= array.shape[axis]):
+        return lax.dynamic_slice_in_dim(array, start, length, axis, allow_negative_indices=False)
+    return jnp.take(array, start + jnp.arange(length), axis, mode="clip")
+
+
+def _has_run_time_ends(item: Any) -> bool:
     return isinstance(item, slice) and any(isinstance(end, jax.core.Tracer) for end in (item.start, item.stop))
 
 
-def take_by_slices(array: Array, index: Any) -> Array:
-    """`array[index]`, where slices may have run-time ends. Their steps are fixed."""
-    items = _items(index)
+@replaces(take_by_index, when=lambda _, index, **__: any(map(_has_run_time_ends, _items(index))))
+def _take_by_slices(array: Any, index: Any, **options: Any) -> Array:
+    array, items = jnp.asarray(array), _items(index)
     for item, axis in zip(items, _first_axes(array, items), strict=True):
-        if has_run_time_ends(item):
+        if _has_run_time_ends(item):
             array = _sliced(array, item, axis)
-    return array[tuple(slice(None) if has_run_time_ends(item) else item for item in items)]
+    return take_by_index(array, tuple(slice(None) if _has_run_time_ends(item) else item for item in items), **options)
 
 
 def _sliced(array: Array, window: slice, axis: int) -> Array:
@@ -115,8 +143,6 @@ def _sliced(array: Array, window: slice, axis: int) -> Array:
     stop = place(window.stop, highest if step > 0 else lowest)
     span = jnp.maximum(stop - start if step > 0 else start - stop, 0)
     length = length_of((span + abs(step) - 1) // abs(step), (extent + abs(step) - 1) // abs(step))
-    if window.start is None and step == 1:
-        return lax.slice_in_dim(array, 0, length, axis=axis)
     if step == 1:
-        return lax.dynamic_slice_in_dim(array, start, length, axis, allow_negative_indices=False)
+        return _window(array, 0 if window.start is None else start, length, axis)
     return jnp.take(array, start + step * jnp.arange(length), axis, mode="clip")

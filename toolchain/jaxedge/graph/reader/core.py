@@ -75,6 +75,8 @@ class Reader(GraphBuilder):
         self.held_arrays = held_arrays
         self.functions, self.names, self.sizes, self.depth = functions, names, SizeValues(), 0
         self.values: dict[ir.Value, Value] = {}
+        self.has_lengths = False
+        """Whether a size that depends on the data has been read."""
 
     def fixed(self, value: Value) -> list[int]:
         """Strides or dilations that are given as an array."""
@@ -115,12 +117,21 @@ class Reader(GraphBuilder):
                     hint="write this step with other JAX functions",
                 )
             results = self._results(name, source)
+            if self.has_lengths:
+                results = list(map(self._with_fixed_sizes, results, operation.results))
             for value in (*source.operands, *results):
                 _check_size(value)
         except JaxEdgeError as error:
             error.where = error.where or where
             raise
         self.values.update(zip(operation.results, results, strict=True))
+
+    def _with_fixed_sizes(self, value: Value, result: ir.Value) -> Value:
+        """JAX may have seen a length cancel where we do not, as in padding a selection to its bound."""
+        if value.is_static:
+            return value
+        sizes = zip(value.shape, result.type.shape, strict=True)
+        return self.reshape(value, tuple(ours if theirs < 0 else theirs for ours, theirs in sizes))
 
     def _results(self, name: str, source: Source) -> Sequence[Value]:
         def by_rule(operands: Sequence[Value]) -> Sequence[Value]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jaxedge.base.sizes import Shape, variables_of
+from jaxedge.base.sizes import Shape, total, variables_of
 from jaxedge.graph.nodes import Value, Window
 from jaxedge.graph.reader.core import Reader, Source, rule
 from jaxedge.graph.reader.elementwise import in_total_order
@@ -29,6 +29,7 @@ def _assertion(graph: Reader, source: Source) -> Sequence[Value]:
 
 @rule("@jaxedge_length")
 def _length(graph: Reader, source: Source) -> Sequence[Value]:
+    graph.has_lengths = True
     symbol, size, count, *selection = source.operands
     shapes = [(*graph.sizes.known(size), 1)] if selection else []
     for length in variables_of(*graph.sizes.known(symbol)):
@@ -72,7 +73,12 @@ def _slice(graph: Reader, source: Source) -> Value:
 def _pad(graph: Reader, source: Source) -> Value:
     value, filler, low, high, interior = source.operands
     steps = [gap + 1 for gap in graph.fixed(interior)]
-    return graph.pad(value, filler, graph.sizes.known(low), graph.sizes.known(high), steps)
+    before, after = graph.sizes.known(low), graph.sizes.known(high)
+    padded = graph.pad(value, filler, before, after, steps)
+    if graph.has_lengths and set(steps) == {1}:
+        # No size is negative, even where that cannot be proved. Only so does a length cancel.
+        padded.shape = tuple(map(total, zip(before, value.shape, after, strict=True)))
+    return padded
 
 
 @rule("dynamic_gather")
