@@ -15,6 +15,11 @@ Those of version 2 hold these entries, with `total` donated, at most 8 elements 
 
     def read(gain, total):
         return gain * total
+
+That of version 3 holds this entry, with `sums` donated, and at most 8 elements in both arrays:
+
+    def keep(sums, x):
+        return sums + x, x[x > 0]
 """
 
 import json
@@ -82,8 +87,14 @@ def test_a_stored_library_runs(kind, tmp_path, capsys):
     assert "the first must be positive" in str(run("add", total=1.0, x=np.float32([-1]))["error"])
 
 
-@pytest.mark.parametrize("kind", ["target-build", "board-build"])
-def test_a_stored_library_is_described_again_as_it_was(kind, tmp_path):
-    folder = STORED / "version-2" / kind
+def test_a_stored_library_with_dynamic_state_and_a_selection_runs(tmp_path, capsys):
+    np.savez(inputs := tmp_path / "inputs.npz", sums=np.float32([1, 1, 1]), x=np.float32([4, -2, 3]))
+    main(["run", str(STORED / "version-3" / "target-build"), "--entry", "keep", "--inputs", str(inputs), "--json"])
+    assert json.loads(capsys.readouterr().out) == {"outputs": {"result_0": [5, -1, 4], "result_1": [4, 3]}}
+
+
+@pytest.mark.parametrize("name", ["version-2/target-build", "version-2/board-build", "version-3/target-build"])
+def test_a_stored_library_is_described_again_as_it_was(name, tmp_path):
+    folder = STORED / name
     write_description(replace(load_build(folder), folder=tmp_path))
     assert json.loads((tmp_path / "model.json").read_text()) == json.loads((folder / "model.json").read_text())
