@@ -1,5 +1,5 @@
 """Our versions of the JAX functions whose own Python needs a fixed size. Importing a module registers its versions."""
 
-from jaxedge.frontend.dynamic import fourier, searching
+from jaxedge.frontend.dynamic import cosines, fourier, searching, spectra
 
-__all__ = ["fourier", "searching"]
+__all__ = ["cosines", "fourier", "searching", "spectra"]
