@@ -1,17 +1,23 @@
 """Turns what JAX raises into one error at the user's line."""
 
+import inspect
+import itertools
 import re
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
+from jax.extend.core import JaxprEqn
 
 from jaxedge.base.errors import InputError, JaxEdgeError, SourceLine, UnsupportedError
 from jaxedge.base.limits import MAX_NESTING
-from jaxedge.base.user_code import is_user_file, raising_line, summarize
+from jaxedge.base.user_code import TRACER_FILE, is_user_file, raising_line, summarize
 from jaxedge.frontend.effects.checks import equinox_role
+from jaxedge.frontend.public_functions import names_of
 from jaxedge.frontend.refusals import CALLBACK_FUNCTIONS, CALLBACKS, COLLECTIVES
+from jaxedge.frontend.symbolic_sizes import has_run_time_length, is_dynamic
 
 NESTING_MESSAGE = f"loops and branches are nested more than {MAX_NESTING} deep"
 NESTING_HINT = "flatten them, for example into one loop, jax.lax.switch or jnp.select"
@@ -24,6 +30,11 @@ _NEEDS_A_VALUE = (
 _USE_AUTOGRAPH = (
     "compile with autograph=True (--autograph), use jnp.where, jax.lax.cond or jax.lax.while_loop, "
     "or fix the value with static_argnums"
+)
+_ABOUT_SYMBOLS = re.compile(r"_DimExpr|[Ss]hape polymorphism|[Ss]ymbolic dimension|non-constant")
+_FIX_THE_SIZE = (
+    "pad the array to a fixed size and mask the rest; if only some sizes are the trouble, rule them out with a shape "
+    "such as '3<=n<=256' or '2*n' (docs/dynamic-shapes.md)"
 )
 _NOT_CONVERTED = (
     "autograph does not convert libraries, methods that they call, generators, constructors, properties or "
@@ -72,6 +83,77 @@ def tracing_error(error: Exception, function: Callable[..., Any], *, converted: 
     return InputError(summarize(error), where=where)
 
 
+@dataclass(frozen=True)
+class FailedCall:
+    """Of one of JAX's public functions."""
+
+    name: str
+    arguments: Sequence[Any]
+
+    def error(self, where: SourceLine | None) -> UnsupportedError:
+        shapes = dict.fromkeys(_shape_text(each.shape) for each in self.arguments if getattr(each, "shape", ()))
+        given = f": it got the shape{'s' * (len(shapes) > 1)} {' and '.join(shapes)}" if shapes else ""
+        return UnsupportedError(f"{self.name} does not work on a dynamic size{given}", where=where, hint=_FIX_THE_SIZE)
+
+
+def _shape_text(shape: Sequence[Any]) -> str:
+    return f"[{', '.join('?' if has_run_time_length(size) else str(size) for size in shape)}]"
+
+
+def _outermost_public(frames: Iterable[tuple[str, str, Any]], where: SourceLine | None) -> tuple[str, Any] | None:
+    """Of the frames inside the user's innermost line. Each is a file, a function and anything, from the inside out."""
+    found = None
+    for file, function, frame in itertools.takewhile(lambda each: not is_user_file(each[0]), frames):
+        if names := names_of(file, function):
+            written = (name for name in names if _is_in(where, rf"\b{name.rpartition('.')[2]}\b"))
+            found = next(written, names[0]), frame
+    return found
+
+
+def failed_call(error: Exception) -> FailedCall | None:
+    """It must be asked inside the traced function. Further out, JAX has removed its own frames."""
+    frames = reversed([frame for frame, _ in traceback.walk_tb(error.__traceback__)])
+    found = _outermost_public(((f.f_code.co_filename, f.f_code.co_name, f) for f in frames), raising_line(error))
+    if not found:
+        return None
+    name, frame = found
+    parameters = inspect.getargvalues(frame)
+    values = [parameters.locals.get(each or "") for each in (*parameters.args, parameters.varargs, parameters.keywords)]
+    return FailedCall(name, jax.tree.leaves(values))
+
+
+def dynamic_size_error(
+    error: Exception, call: FailedCall | None, at_fixed_sizes: Iterable[Callable[[], Any]]
+) -> JaxEdgeError | None:
+    """A dynamic size is to blame if JAX says so, or if one of its functions gets by at a fixed size."""
+    where = raising_line(error)
+    is_blamed = isinstance(error, jax.errors.InconclusiveDimensionOperation) or _ABOUT_SYMBOLS.search(str(error))
+    if call and (is_blamed or any(_gets_past(where, trace) for trace in at_fixed_sizes)):
+        return call.error(where)
+    if call and is_dynamic(call.arguments) and isinstance(error, _NEEDS_A_VALUE):
+        hint = "give it a fixed value or its option size, if it has one, or keep the shape with jnp.where"
+        return InputError(f"{call.name} needs a value that is known only at run time", where=where, hint=hint)
+    if is_blamed and (compared := re.search(r"comparison '(.+?)' (\S+) '(.+?)' is inconclusive", str(error))):
+        return InputError(
+            f"whether {' '.join(compared.groups())} depends on the sizes of a call",
+            where=where,
+            hint="give the dimension a range that decides it, as in '3<=n<=256'; use jax.core.min_dim and max_dim for "
+            "min and max, and jnp.where(jnp.asarray(n) > 3, ...) or autograph=True for a branch",
+        )
+    if is_blamed:
+        hint = "write x.shape[0] for len(x), jax.lax.scan or fori_loop for a loop, and jax.numpy for NumPy"
+        return InputError("Python needs a fixed number here, and the size is dynamic", where=where, hint=hint)
+    return None
+
+
+def _gets_past(where: SourceLine | None, trace: Callable[[], Any]) -> bool:
+    try:
+        trace()
+    except JaxEdgeError as error:
+        return error.where != where
+    return True
+
+
 def _depth_error(error: RecursionError, where: SourceLine | None) -> JaxEdgeError:
     """Python's stack can run out before the graph gets to count the levels."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
@@ -107,7 +189,23 @@ def lowering_error(error: Exception, jaxpr: Any) -> JaxEdgeError:
             return UnsupportedError(
                 f"the JAX primitive {name} is not supported", where=where, hint="write it with other JAX operations"
             )
+    if call_error := _dynamic_equation_error(error):
+        return call_error
     return UnsupportedError(f"JAX cannot lower the program: {summarize(error)}")
+
+
+def _dynamic_equation_error(error: Exception) -> JaxEdgeError | None:
+    """For the innermost of the user's equations that JAX was lowering, if it has a dynamic size."""
+    values = [value for frame, _ in traceback.walk_tb(error.__traceback__) for value in frame.f_locals.values()]
+    for equation in reversed([value for value in values if isinstance(value, JaxprEqn)]):
+        frames = equation.source_info.traceback.frames if equation.source_info.traceback else ()
+        inside = itertools.takewhile(lambda frame: frame.file_name != TRACER_FILE, frames)
+        where = next((SourceLine(f.file_name, f.line_num) for f in inside if is_user_file(f.file_name)), None)
+        types = [each.aval for each in (*equation.invars, *equation.outvars) if hasattr(each.aval, "shape")]
+        if where and is_dynamic([each.shape for each in types]):
+            found = _outermost_public(((f.file_name, f.function_name, f) for f in frames), where)
+            return FailedCall(found[0] if found else f"the JAX primitive {equation.primitive}", types).error(where)
+    return None
 
 
 def definition_line(function: Callable[..., Any]) -> SourceLine | None:

@@ -60,3 +60,8 @@ def require_at_least(size: Any, least: Any) -> None:
         if has_run_time_length(spare):
             raise ShortSelectionError(size, least)
         add_constraint(spare.scope, f"{spare} >= 0")
+
+
+def any_len(value: Any, /) -> Any:
+    """Python's own `len` gives nothing but an `int`."""
+    return value.shape[0] if isinstance(value, jax.core.Tracer) and value.ndim else len(value)

@@ -1,5 +1,29 @@
 """Our versions of the JAX functions whose own Python needs a fixed size. Importing a module registers its versions."""
 
-from jaxedge.frontend.dynamic import cosines, fourier, searching, spectra
+from jaxedge.frontend.dynamic import (
+    convolutions,
+    cosines,
+    fourier,
+    least_sizes,
+    lenient,
+    rearranging,
+    retracing,
+    scans,
+    searching,
+    sequences,
+    spectra,
+)
 
-__all__ = ["cosines", "fourier", "searching", "spectra"]
+__all__ = [
+    "convolutions",
+    "cosines",
+    "fourier",
+    "least_sizes",
+    "lenient",
+    "rearranging",
+    "retracing",
+    "scans",
+    "searching",
+    "sequences",
+    "spectra",
+]

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import jax
 
 from jaxedge.frontend.dynamic.short_selections import call_when_long_enough
+from jaxedge.frontend.public_functions import REPLACED
 from jaxedge.frontend.symbolic_sizes import ShortSelectionError, is_dynamic
 
 _Version = TypeVar("_Version", bound=Callable[..., Any])
@@ -42,7 +43,13 @@ class _Replaced:
         self.function.__kwdefaults__ = {**(self.original.__kwdefaults__ or {}), "_jaxedge_call": self.call}
         code = self.original.__code__
         # Python demands as many free variables as the function has cells.
-        self.function.__code__ = _forward.__code__.replace(co_name=code.co_name, co_freevars=code.co_freevars)
+        self.function.__code__ = _forward.__code__.replace(
+            co_name=REPLACED + code.co_name,
+            co_qualname=REPLACED + code.co_name,
+            co_filename=code.co_filename,
+            co_firstlineno=code.co_firstlineno,
+            co_freevars=code.co_freevars,
+        )
 
     def remove(self) -> None:
         self.function.__code__ = self.original.__code__
@@ -76,9 +83,7 @@ def replaces(
     def register(version: _Version) -> _Version:
         with _lock:
             if inner not in _replaced:
-                original = FunctionType(inner.__code__, inner.__globals__, None, inner.__defaults__, inner.__closure__)
-                original.__kwdefaults__ = inner.__kwdefaults__
-                _replaced[inner] = _Replaced(inner, original, [])
+                _replaced[inner] = _Replaced(inner, copy_of(inner, inner.__globals__), [])
                 if _traces:
                     _replaced[inner].install()
             _replaced[inner].versions.append((when, version))
@@ -87,7 +92,14 @@ def replaces(
     return register
 
 
-def original(function: Callable[..., Any]) -> Callable[..., Any]:
+def copy_of(function: FunctionType, names: dict[str, Any]) -> FunctionType:
+    """`names` are its globals."""
+    copy = FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def original(function: Callable[..., Any]) -> FunctionType:
     """JAX's own version of a function that is replaced, without its `jax.jit`."""
     return _replaced[inspect.unwrap(function)].original
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from jaxedge.base.user_code import TRACER_FILE, is_user_file
 from jaxedge.frontend.jax_internals import SymbolicSize
-from jaxedge.frontend.symbolic_sizes import has_run_time_length, proves
+from jaxedge.frontend.symbolic_sizes import any_len, has_run_time_length, proves
 
 _COMPARISONS = {name: getattr(SymbolicSize, f"__{name}__") for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _lock = threading.Lock()
@@ -46,11 +46,6 @@ def _comparison(name: str) -> Callable[[Any, Any], Any]:
 
 def _truth(size: Any) -> bool:
     return not _is_users_question(size) or proves(lambda: size > 0) or bool(jnp.asarray(size))
-
-
-def _len(value: Any, /) -> Any:
-    """Python's own `len` gives nothing but an `int`."""
-    return value.shape[0] if isinstance(value, jax.core.Tracer) and value.ndim else len(value)
 
 
 @contextmanager
@@ -82,7 +77,7 @@ def symbolic_len() -> Iterator[None]:
             break
         if is_user_file(frame.f_code.co_filename) and "len" not in frame.f_globals:
             namespaces.append(frame.f_globals)
-            frame.f_globals["len"] = _len
+            frame.f_globals["len"] = any_len
     try:
         yield
     finally:

@@ -105,6 +105,14 @@ def dynamic_sizes(types: Sequence[jax.ShapeDtypeStruct], dimensions: Sequence[Va
         yield
 
 
+def sample_sizes(dimensions: Sequence[Variable]) -> list[dict[str, int]]:
+    """Even ones and odd ones near the bounds. They differ between dimensions, as far as they can."""
+    return [
+        {each.name: max(each.low, each.high - less - 2 * number) for number, each in enumerate(dimensions)}
+        for less in ((0, 1) if dimensions else ())
+    ]
+
+
 def scope_of(types: Sequence[jax.ShapeDtypeStruct]) -> Any:
     return next((size.scope for each in types for size in each.shape if jax.export.is_symbolic_dim(size)), None)
 

@@ -57,6 +57,9 @@ def _scan(results: Sequence[Any], *operands: Array, length: Any, jaxpr: Any, **p
 def _lower(primitive: Any, context: Any, *operands: Any, **parameters: Any) -> Any:
     if primitive is lax.scan_p:
         extent, function = parameters["length"], partial(_scan, context.avals_out)
+        if jax.export.is_symbolic_dim(extent) and (not parameters["unroll"] or extent % parameters["unroll"] != 0):
+            # JAX would need to know how many trips are left over.
+            parameters["unroll"] = 1
     else:
         extent, function = context.avals_in[0].shape[parameters["axis"]], partial(_cumulative, primitive)
     rule = mlir.lower_fun(function) if _may_be_empty(extent) else lowering_rule(primitive)

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,12 +17,21 @@ from jaxedge.base.errors import InputError, JaxEdgeError, UnsupportedError
 from jaxedge.base.signature import DimensionValues, Leaf, Signature
 from jaxedge.base.sizes import Variable
 from jaxedge.frontend import jax_internals
+from jaxedge.frontend.dynamic.composites import COMPOSITE_RULE
 from jaxedge.frontend.dynamic.fourier import FFT_RULE
+from jaxedge.frontend.dynamic.retracing import until_sizes_agree
 from jaxedge.frontend.effects.checks import LOWERING_RULES, discharge_checks, flatten_checks
-from jaxedge.frontend.failures import definition_line, lowering_error, tracing_error
+from jaxedge.frontend.failures import (
+    FailedCall,
+    definition_line,
+    dynamic_size_error,
+    failed_call,
+    lowering_error,
+    tracing_error,
+)
 from jaxedge.frontend.linalg.rules import PLATFORM
 from jaxedge.frontend.refusals import refuse_impossible
-from jaxedge.frontend.selections.lengths import Lengths, collecting
+from jaxedge.frontend.selections.lengths import Length, Lengths, collecting
 from jaxedge.frontend.tracing.arguments import (
     ArgumentNumbers,
     Arguments,
@@ -36,6 +46,7 @@ from jaxedge.frontend.tracing.dimensions import (
     constraints_of,
     dynamic_sizes,
     required_sizes,
+    sample_sizes,
     scope_of,
 )
 from jaxedge.frontend.tracing.donation import pair_donations
@@ -135,13 +146,23 @@ def trace(
 
     function, tree = with_autograph(source) if autograph else source, arguments.tree
     held = HeldArrays()
-    with dynamic_sizes(input_types, dimensions):
+    fixed_types = [
+        [type_at(*pair, values) for pair in zip(input_types, input_leaves(), strict=True)]
+        for values in sample_sizes(dimensions)
+    ]
+
+    def stage_with_lengths() -> tuple[Any, Sequence[Length]]:
         with collecting(Lengths(scope_of(input_types), is_converted=autograph)) as lengths:
-            staged = _stage(source, function, tree, input_types)
+            return _stage(source, function, tree, input_types, fixed_types), lengths
+
+    with dynamic_sizes(input_types, dimensions):
+        staged, lengths = until_sizes_agree(stage_with_lengths, scope_of(input_types))
         _check_pure(source, staged.jaxpr, arguments)
         padded = pad_results(staged, input_types, lengths, dimensions)
         is_dynamic = bool(dimensions or lengths)
-        lowered = _lower(padded.staged, LOWERING_RULES + ((*EMPTY_AXIS_RULES, FFT_RULE) if is_dynamic else ()), held)
+        lowered = _lower(
+            padded.staged, LOWERING_RULES + ((*EMPTY_AXIS_RULES, COMPOSITE_RULE, FFT_RULE) if is_dynamic else ()), held
+        )
         # The function may have required more of its sizes.
         dimensions = bound_dimensions(input_types, max_dims or {})
         required = required_sizes(input_types, dimensions)
@@ -217,11 +238,14 @@ def _stage(
     function: Callable[..., Any],
     tree: PyTreeDef,
     input_types: Sequence[jax.ShapeDtypeStruct],
+    fixed_types: Sequence[Sequence[jax.ShapeDtypeStruct]] = (),
 ) -> Any:
-    """`function` is `source`, or what autograph made of it."""
+    """`function` is `source`, or what autograph made of it. `fixed_types` tell whether dynamic sizes cause an error."""
+    call: FailedCall | None = None
 
     # JAX caches by function. A new one each time sees changed weights, and its module is ours to rewrite.
     def model(*leaves: Any) -> Any:
+        nonlocal call
         args, kwargs = unflatten(tree, leaves)
         try:
             with module_scopes():
@@ -229,13 +253,17 @@ def _stage(
         except RecursionError as error:
             # Further out, JAX has removed the frames that tell how deep its loops were.
             raise tracing_error(error, source) from None
+        except Exception as error:
+            call = failed_call(error)
+            raise
 
     try:
         return jax.jit(discharge_checks(model)).trace(*input_types)
     except JaxEdgeError:
         raise
     except Exception as error:
-        raise tracing_error(error, source) from error
+        at_fixed_sizes = [partial(_stage, source, function, tree, types) for types in fixed_types]
+        raise dynamic_size_error(error, call, at_fixed_sizes) or tracing_error(error, source) from error
 
 
 def _check_pure(source: Callable[..., Any], jaxpr: Any, arguments: Arguments) -> None:
@@ -260,13 +288,15 @@ def _lower(staged: Any, rules: Any, held: HeldArrays) -> Any:
 
 @contextmanager
 def _long_tracebacks() -> Iterator[None]:
-    setting = "jax_traceback_in_locations_limit"
-    before = getattr(jax.config, setting)
-    jax.config.update(setting, _TRACEBACK_FRAMES)
+    settings = {"jax_traceback_in_locations_limit": _TRACEBACK_FRAMES, "jax_traceback_filtering": "off"}
+    before = {name: getattr(jax.config, name) for name in settings}
     try:
+        for name, value in settings.items():
+            jax.config.update(name, value)
         yield
     finally:
-        jax.config.update(setting, before)
+        for name, value in before.items():
+            jax.config.update(name, value)
 
 
 def _initial_value(arguments: Arguments, index: int, value_type: jax.ShapeDtypeStruct, leaf: Leaf) -> NDArray[Any]:

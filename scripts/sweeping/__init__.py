@@ -1,0 +1,1 @@
+"""Tries the public functions of JAX on a dynamic axis."""
