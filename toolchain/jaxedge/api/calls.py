@@ -13,7 +13,7 @@ from jaxedge.frontend import Traced
 from jaxedge.frontend.imports.stand_ins import as_stand_ins
 from jaxedge.frontend.shared_state import Argument
 from jaxedge.frontend.tracing.arguments import Arguments, StaticArgument, mark_argument, restore, unflatten
-from jaxedge.frontend.tracing.values import from_array
+from jaxedge.frontend.tracing.values import from_array, to_python
 
 
 def input_arrays(traced: Traced, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[NDArray[Any]]:
@@ -79,7 +79,7 @@ def as_built(traced: Traced, signature: Signature) -> Traced:
 
 
 def results(traced: Traced, outputs: Sequence[NDArray[Any]]) -> Any:
-    return restore(traced.output_tree, map(from_array, traced.signature.results(outputs), traced.output_types))
+    return restore(traced.output_tree, map(to_python, traced.signature.results(outputs), traced.output_types))
 
 
 def outline(tree: jax.tree_util.PyTreeDef) -> str:

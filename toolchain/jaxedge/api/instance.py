@@ -15,7 +15,7 @@ from jaxedge.device.kept_state import KeptState, Shape
 from jaxedge.frontend import Traced
 from jaxedge.frontend.shared_state import TracedEntry, arguments_of
 from jaxedge.frontend.tracing.arguments import restore
-from jaxedge.frontend.tracing.values import from_array, stored_shape, to_array
+from jaxedge.frontend.tracing.values import stored_shape, to_array, to_python
 from jaxedge.link import Build
 
 
@@ -68,7 +68,7 @@ class _Entry:
         traced = self.traced
         arrays = traced.signature.results([outputs.get(at, np.empty(0)) for at in range(len(traced.signature.outputs))])
         leaves = [
-            from_array(array, traced.output_types[at]) if at in outputs else None for at, array in enumerate(arrays)
+            to_python(array, traced.output_types[at]) if at in outputs else None for at, array in enumerate(arrays)
         ]
         return restore(traced.output_tree, leaves)
 

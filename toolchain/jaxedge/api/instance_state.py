@@ -12,7 +12,7 @@ from jaxedge.device.kept_state import KeptState, Shape
 from jaxedge.frontend import Traced
 from jaxedge.frontend.shared_state import Argument, initial_value
 from jaxedge.frontend.tracing.arguments import restore
-from jaxedge.frontend.tracing.values import from_array, stored_shape, to_array
+from jaxedge.frontend.tracing.values import stored_shape, to_array, to_python
 from jaxedge.link import Build
 
 
@@ -83,7 +83,7 @@ class InstanceState(Mapping[str, Any]):
         traced, shapes = argument.entry.traced, self._shapes.of(argument.entry.name)
         arrays = self._kept.read(argument.entry.name, {at: shapes[at] for at in argument.positions})
         leaves = (
-            from_array(traced.signature.inputs[at].dequantize(array), traced.input_types[at])
+            to_python(traced.signature.inputs[at].dequantize(array), traced.input_types[at])
             for at, array in zip(argument.positions, arrays, strict=True)
         )
         return restore(argument.tree, leaves)

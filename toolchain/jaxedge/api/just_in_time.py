@@ -13,7 +13,7 @@ from jaxedge.api.program import Program
 from jaxedge.api.settings import Settings, merged
 from jaxedge.base.errors import InputError
 from jaxedge.frontend import Source
-from jaxedge.frontend.tracing.arguments import Parameters
+from jaxedge.frontend.tracing.arguments import Parameters, as_pytree
 from jaxedge.frontend.tracing.function import with_autograph
 from jaxedge.frontend.tracing.values import type_of
 
@@ -33,7 +33,7 @@ class JitFunction:
         self._programs: dict[Hashable, Program] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((args, kwargs))):
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(as_pytree((args, kwargs)))):
             # Under a JAX transformation or another compilation, it is an ordinary function.
             return self._traceable(*args, **kwargs)
         return self.program(*args, **kwargs)(*args, **kwargs)
@@ -49,7 +49,8 @@ class JitFunction:
         """The program that a call with these arguments runs."""
         settings = self._settings
         arguments = self._parameters(len(args)).flatten(tuple(settings.with_dynamic_axes(args)), kwargs)
-        key = (arguments.tree, *map(type_of, arguments.leaves, arguments.labels))
+        typed = functools.partial(type_of, autograph=settings.request.autograph)
+        key = (arguments.tree, *map(typed, arguments.leaves, arguments.labels))
         if key not in self._programs:
             entry = PreparedEntry(None, settings.trace(self.function, args, kwargs), settings=settings)
             self._programs[key] = Program([entry], settings)

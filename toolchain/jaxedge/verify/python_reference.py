@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from jaxedge.base.user_code import is_user_file, summarize
 from jaxedge.frontend import Traced
+from jaxedge.frontend.enums import CodedType
 from jaxedge.frontend.jax_internals import overwrite, quiet_callbacks
 from jaxedge.frontend.tracing.arguments import mark_settings, unflatten
 from jaxedge.frontend.tracing.values import from_array, is_key
@@ -79,18 +80,22 @@ class PythonReference:
             jax.effects_barrier()
             leaves = jax.tree.leaves(mark_settings(result))
             own = traced.output_types[: traced.signature.result_count]
-            return [_stored(leaf, each.dtype) for leaf, each in zip(leaves, own, strict=True)]
+            return [_stored(leaf, each) for leaf, each in zip(leaves, own, strict=True)]
 
 
 def _argument(array: NDArray[Any], value_type: jax.ShapeDtypeStruct) -> Any:
     """A JAX array, since the function may use `.at`, and counts on JAX's types and its rules for indices."""
+    if isinstance(value_type, CodedType):
+        return value_type.decode(int(array))
     if value_type.weak_type and not array.shape:
         return jnp.asarray(array.item())
     return jnp.array(from_array(array, value_type))
 
 
-def _stored(leaf: Any, dtype: Any) -> NDArray[Any]:
-    if is_key(dtype):
+def _stored(leaf: Any, value_type: jax.ShapeDtypeStruct) -> NDArray[Any]:
+    if isinstance(value_type, CodedType):
+        return np.array(value_type.encode(leaf, "the result"))
+    if is_key(dtype := value_type.dtype):
         return np.array(jax.random.key_data(leaf))
     array = np.array(leaf)
     # An integer output stays as Python has it, so that a fraction or an overflow shows.

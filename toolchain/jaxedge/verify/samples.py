@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from jaxedge.base.errors import InputError
 from jaxedge.base.signature import Leaf, Signature
+from jaxedge.frontend.enums import CodedType
 from jaxedge.frontend.tracing.values import is_key
 from jaxedge.verify import patterns
 from jaxedge.verify.tolerance import is_inexact, is_mask, widened
@@ -37,6 +38,8 @@ def random_input(
     example: NDArray[Any] | None, leaf: Leaf, value_type: jax.ShapeDtypeStruct, generator: np.random.Generator
 ) -> NDArray[Any]:
     """`leaf` has a fixed shape. An input with no example values is treated like one of zeros."""
+    if isinstance(value_type, CodedType):
+        return np.array(value_type.random_number(generator), leaf.dtype)
     shape = leaf.largest_shape
     if example is None or example.size == 0:
         example = np.zeros(shape, leaf.dtype)

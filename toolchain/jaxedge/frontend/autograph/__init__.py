@@ -3,15 +3,21 @@
 `reading`, `jumps`, `liveness` and `rewriting` turn a function into one that calls `runtime` for each construct.
 The runtime gives Python values Python's meaning, and stages `branches` and `loops` on traced ones.
 Inside those, Python's own numbers are `static` values, which `trips` follows from one trip to the next.
+Other objects cross them as `choices`, or field by field through `joins`.
 """
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from jaxedge.frontend.autograph import runtime
 from jaxedge.frontend.autograph.heap import Snapshot
 from jaxedge.frontend.autograph.session import session
+
+
+def converting(function: Callable[..., Any]) -> AbstractContextManager[None]:
+    return session.entered(lambda: set(Snapshot(function).objects))
 
 
 def convert(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -21,7 +27,7 @@ def convert(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function, updated=())
     def converted(*args: Any, **kwargs: Any) -> Any:
-        with session.entered(lambda: set(Snapshot(function).objects)):
+        with converting(function):
             result = runtime.converted(function)(*args, **kwargs)
             session.aliases.check_all(result)
             return result

@@ -1,6 +1,7 @@
 """Finds what a piece of Python code changed, and undoes it, by comparing all that it can reach."""
 
 import contextlib
+import enum
 import functools
 import logging
 import types
@@ -13,8 +14,10 @@ import jax
 import numpy as np
 
 from jaxedge.base.user_code import is_user_file, is_user_module
+from jaxedge.frontend.autograph.choices import Held
 from jaxedge.frontend.autograph.session import side_effect
-from jaxedge.frontend.autograph.values import UNSET, same
+from jaxedge.frontend.autograph.values import UNSET, Sealed, Varying, same
+from jaxedge.frontend.records import Record, slot_names
 
 _ATOMS = (int, float, complex, str, bytes, type(None), np.generic, jax.Array, logging.Logger)
 _ARRAY_HINT = "make an array beforehand, and assign to its elements"
@@ -102,6 +105,11 @@ class Snapshot:
                 raise side_effect(f"a Python {type(value).__name__} is changed in place", _ARRAY_HINT)
         return changes
 
+    def original(self, slot: Slot) -> Any:
+        if slot in self._slots:
+            return self._slots[slot]
+        return Slot.item(next(copy for value, copy in self._copies if value is slot.owner), slot.key).get()
+
     def restore(self) -> None:
         for slot, before in self._slots.items():
             if slot.get() is not before:
@@ -123,12 +131,14 @@ class Snapshot:
                 self._copies.append((value, value.copy()))
         elif isinstance(value, dict):
             self._copies.append((value, dict(value)))
-            yield from value.values()
+            yield from (*value, *value.values())
         elif isinstance(value, list | deque | set | bytearray):
             self._copies.append((value, value.copy()))
             yield from value
         elif isinstance(value, tuple | frozenset):
             yield from value
+        elif isinstance(value, Varying | Sealed | Record | Held):
+            yield from vars(value).values()
         elif isinstance(value, types.FunctionType):
             yield from self._visit_function(value)
         elif isinstance(value, types.MethodType | types.BuiltinMethodType):
@@ -140,17 +150,17 @@ class Snapshot:
         elif isinstance(value, types.ModuleType):
             if is_user_module(value.__name__):
                 yield from (self._watch(Slot.item(vars(value), name)) for name in vars(value) if name[:2] != "__")
+        elif isinstance(value, enum.Enum):
+            yield type(value)
+            yield from (self._watch(Slot.item(vars(value), name)) for name in vars(value) if not _is_pythons(name))
         elif isinstance(value, type):
             if is_user_module(value.__module__):
                 yield from value.__bases__
-                yield from (self._watch(Slot.attribute(value, name)) for name in vars(value) if name[:2] != "__")
+                yield from (self._watch(Slot.attribute(value, name)) for name in vars(value) if not _is_pythons(name))
                 yield from (method for method in vars(value).values() if isinstance(method, types.FunctionType))
         elif str(type(value).__module__).partition(".")[0] not in ("jax", "jaxlib", "jaxedge", "builtins"):
             yield from (type(value), getattr(value, "__dict__", None))
-            for base in type(value).__mro__:
-                if "__slots__" in vars(base):
-                    members = [name for name, member in vars(base).items() if type(member).__name__[:7] == "member_"]
-                    yield from (self._watch(Slot.attribute(value, name)) for name in members)
+            yield from (self._watch(Slot.attribute(value, name)) for name in slot_names(type(value)))
 
     def _visit_function(self, function: types.FunctionType) -> Iterator[Any]:
         if not is_user_file(function.__code__.co_filename):
@@ -161,6 +171,11 @@ class Snapshot:
             yield self._watch(Slot.variable(cell, name))
         for name in _global_names(function.__code__):
             yield self._watch(Slot.item(function.__globals__, name))
+
+
+def _is_pythons(name: str) -> bool:
+    """Enums keep their caches under names such as `_inverted_`."""
+    return name[:2] == "__" or name[0] == name[-1] == "_"
 
 
 def _global_names(code: types.CodeType) -> set[str]:

@@ -110,7 +110,7 @@ class _Remover:
 
     def _compound(self, node: Any, loops: tuple[_Flags, ...]) -> None:
         skips_else = isinstance(node, ast.Try | ast.TryStar) and _block_jumps(node.body)
-        for part in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+        for part in (node, *getattr(node, "handlers", ())):
             for field in ("body", "orelse", "finalbody"):
                 if getattr(part, field, None):
                     setattr(part, field, self.block(getattr(part, field), loops))

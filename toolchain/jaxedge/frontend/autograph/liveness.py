@@ -11,15 +11,26 @@ from malt.pyct.static_analysis import activity, liveness, reaching_fndefs
 from jaxedge.frontend.autograph.syntax import SCOPES, bound_names, own_nodes
 
 _STATEMENTS = (ast.If, ast.For, ast.While)
-_BEYOND_MALT = (ast.Try, ast.TryStar, ast.Match, ast.NamedExpr, ast.ClassDef, ast.AsyncFunctionDef)
+_BEYOND_MALT = (ast.Try, ast.TryStar, ast.ClassDef, ast.AsyncFunctionDef)
 """Its flow graphs miss edges or reads for these. All variables then count as live, which is always safe."""
+
+
+class _WithoutWalrus(ast.NodeTransformer):
+    """Malt does not know `:=`. Leaving out the assignment only keeps more variables live."""
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> Any:
+        return self.visit(node.value)
 
 
 def dead_variables(function: ast.FunctionDef, stops: Mapping[ast.AST, str]) -> dict[ast.AST, set[str]]:
     statements = [node for node in own_nodes(function) if isinstance(node, _STATEMENTS)]
     if not statements or any(isinstance(node, _BEYOND_MALT) for node in ast.walk(function)):
         return {}
-    analysed = [node for node in own_nodes(_analyse(copy.deepcopy(function))) if isinstance(node, _STATEMENTS)]
+    analysed = [
+        node
+        for node in own_nodes(_analyse(_WithoutWalrus().visit(copy.deepcopy(function))))
+        if isinstance(node, _STATEMENTS)
+    ]
     always_live = set(stops.values())
     for node in own_nodes(function):
         if isinstance(node, (*SCOPES, ast.GeneratorExp)):

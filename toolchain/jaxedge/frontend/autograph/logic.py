@@ -1,7 +1,6 @@
 """Python's logical operators, comparisons and built-in functions, for values that may be traced."""
 
 import functools
-import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,7 +10,9 @@ import jax.numpy as jnp
 
 from jaxedge.base.errors import JaxEdgeError
 from jaxedge.frontend.autograph.branches import Block, branch
-from jaxedge.frontend.autograph.operations import applied, is_data_free, lowered, negate, operate, possible, truth
+from jaxedge.frontend.autograph.choices import tested
+from jaxedge.frontend.autograph.comparisons import compared, varies
+from jaxedge.frontend.autograph.operations import applied, is_data_free, lowered, possible, truth
 from jaxedge.frontend.autograph.sequences import dynamic_range
 from jaxedge.frontend.autograph.session import NeedsPythonError, session, side_effect
 from jaxedge.frontend.autograph.static import Static, is_solved
@@ -20,57 +21,19 @@ from jaxedge.frontend.autograph.values import is_dynamic, is_numeric, is_traced,
 _CHECK_HINT = "use jax.experimental.checkify.check, which makes the model return a status"
 
 
-def both(left: Any, right: Block, reaches: tuple[Block, ...] = ()) -> Any:
-    return branch(left, right, lambda: left, reaches=reaches)
+def both(left: Any, right: Block, reaches: tuple[Any, ...] = ()) -> Any:
+    return branch(left, right, lambda: left, reaches=(*reaches, (left,)), is_expression=True)
 
 
 def either(left: Any, right: Block) -> Any:
-    return branch(left, lambda: left, right)
+    return branch(left, lambda: left, right, reaches=[(left,)], is_expression=True)
 
 
 def compare(names: tuple[str, ...], left: Any, right: Any, *later: Block) -> Any:
-    result = _compare(names[0], left, right)
+    result = compared(names[0], left, right)
     if not later:
         return result
-    return both(result, lambda: compare(names[1:], right, later[0](), *later[1:]), later)
-
-
-def _compare(name: str, left: Any, right: Any) -> Any:
-    if name == "not in":
-        return negate(_compare("in", left, right))
-    if name in ("in", "is_", "is_not") and (isinstance(left, Static) or isinstance(right, Static)):
-        if name != "in" and (left is None or right is None):
-            return name == "is_not"
-        if is_data_free((left, right)):
-            return (
-                applied(operator.contains, right, left)
-                if name == "in"
-                else applied(getattr(operator, name), left, right)
-            )
-        left, right = lowered((left, right))
-    if name == "in":
-        if is_dynamic(left) and isinstance(right, tuple | list | set | frozenset | range):
-            return functools.reduce(operator.or_, (truth(_compare("eq", left, each)) for each in right), False)
-        return jnp.any(right == left) if is_traced(right) else left in right
-    if name in ("is_", "is_not"):
-        if any(is_traced(a) and isinstance(b, bool) and a.dtype == bool for a, b in ((left, right), (right, left))):
-            return left == right if name == "is_" else left != right
-    elif any(map(jax.export.is_symbolic_dim, (left, right))) and is_numeric(left) and is_numeric(right):
-        return _compare_sizes(name, *lowered((left, right)))
-    elif is_numeric(left) and is_numeric(right):
-        return operate(getattr(operator, name), left, right)
-    return getattr(operator, name)(left, right)
-
-
-def _compare_sizes(name: str, left: Any, right: Any) -> Any:
-    """A Python bool if it holds for all sizes. JAX's own == calls sizes unequal when they merely may differ."""
-    if all(isinstance(side, int) or jax.export.is_symbolic_dim(side) for side in (left, right)):
-        try:
-            if name not in ("eq", "ne") or left == right or left > right or left < right:
-                return getattr(operator, name)(left, right)
-        except jax.errors.InconclusiveDimensionOperation:
-            pass
-    return getattr(operator, name)(jnp.asarray(left), jnp.asarray(right))
+    return both(result, lambda: compare(names[1:], right, later[0](), *later[1:]), (*later, (right,)))
 
 
 def asserted(test: Any) -> bool:
@@ -110,9 +73,13 @@ def iterated(items: Any) -> Any:
 
 
 def _extreme(builtin: Callable[..., Any], name: str, *args: Any, **kwargs: Any) -> Any:
-    if kwargs or not args:
+    if not args or set(kwargs) - {"key", "default"} or (len(args) > 1 and "default" in kwargs):
         return builtin(*args, **kwargs)
     items = list(args[0] if len(args) == 1 else args)
+    if not items:
+        return builtin(items, **kwargs)
+    if kwargs.get("key") or (varies(items) and not all(map(is_numeric, items))):
+        return _extreme_object(name, items, session.callee(kwargs.get("key")))
     if is_data_free(items):
         return applied(builtin, *items) if len(items) > 1 else builtin(items)
     items = lowered(items) if all(map(is_numeric, items)) else items
@@ -121,7 +88,16 @@ def _extreme(builtin: Callable[..., Any], name: str, *args: Any, **kwargs: Any) 
     if not any(map(is_traced, items)):
         return functools.reduce(jax.core.min_dim if builtin is min else jax.core.max_dim, items)
     # As in Python, the earlier item wins a tie or a comparison with NaN.
-    return functools.reduce(lambda best, item: jnp.where(truth(_compare(name, item, best)), item, best), items)
+    return functools.reduce(lambda best, item: jnp.where(truth(compared(name, item, best)), item, best), items)
+
+
+def _extreme_object(name: str, items: list[Any], key: Callable[[Any], Any] | None) -> Any:
+    pairs = [(key(item) if key else item, item) for item in items]
+
+    def better(best: tuple[Any, Any], pair: tuple[Any, Any]) -> Any:
+        return branch(compared(name, pair[0], best[0]), lambda: pair, lambda: best, reaches=[(best, pair)])
+
+    return functools.reduce(better, pairs)[1]
 
 
 def _quantifier(decisive: bool, items: Any) -> Any:
@@ -148,7 +124,7 @@ def _length(value: Any) -> Any:
 BUILTINS: dict[int, Callable[..., Any]] = {
     id(range): dynamic_range,
     id(len): _length,
-    id(bool): lambda value=False: truth(value),
+    id(bool): lambda value=False: tested(value),
     id(int): functools.partial(_number, int),
     id(float): functools.partial(_number, float),
     id(min): functools.partial(_extreme, min, "lt"),

@@ -14,6 +14,7 @@ from jaxedge.frontend.autograph import values
 from jaxedge.frontend.autograph.branches import Block, branch
 from jaxedge.frontend.autograph.carries import LoopBody
 from jaxedge.frontend.autograph.heap import Slot
+from jaxedge.frontend.autograph.loop_objects import LoopObjects, NeedsRoomError
 from jaxedge.frontend.autograph.operations import lowered, negate, possible, truth
 from jaxedge.frontend.autograph.regions import Region
 from jaxedge.frontend.autograph.sequences import LONGEST_UNROLLED_LIST, counted
@@ -36,9 +37,15 @@ class _PythonLoop:
     prefers_copies: bool = False
     """Whether it is rolled only for the sake of the Python numbers that it updates."""
 
+    objects: LoopObjects = field(default_factory=lambda: LoopObjects(has_fallback=False))
+
+    def stage(self, stage: Callable[..., bool | None], *args: Any, has_fallback: bool = False) -> bool:
+        loop = replace(self, objects=LoopObjects(has_fallback=has_fallback))
+        return loop.objects.stage(partial(stage, loop, *args))
+
     def trips(self, trip: Callable[[Any], Any], count: Any, runs: Any) -> Trips:
         region = Region((*self.functions, self.done), self.dead)
-        return Trips(region, trip, count, stop=self.stop, runs=runs, done=self.done)
+        return Trips(region, self.objects.around(trip, region), count, stop=self.stop, runs=runs, done=self.done)
 
     def stopped(self) -> Any:
         return truth(self.stop.get()) if self.stop else False
@@ -64,9 +71,9 @@ def for_loop(items: Any, body: Callable[[Any], None], stop: Block | None, dead: 
     if any(axis.endless for axis in axes_of(count)):
         count = lowered(count)
     if is_traced(count) or isinstance(count, Static):
-        _varying_for(loop, count, trip)
+        loop.stage(_varying_for, count, trip)
     elif jax.export.is_symbolic_dim(count):
-        _symbolic_for(loop, count, trip)
+        loop.stage(_symbolic_for, count, trip)
     elif sequence.length:
         _listed_for(loop, sequence.length, trip)
     else:
@@ -87,9 +94,9 @@ def while_loop(test: Block, body: Block, stop: Block | None, dead: Collection[st
         if isinstance(proceed, Static) and (outcomes := possible(proceed)) is not None and not any(outcomes):
             return
         if not isinstance(proceed, bool):
-            _while(loop.trips(trip, None, proceed), proceed)
+            loop.stage(_while, trip, proceed)
             return
-        if not proceed or (trips == _UNROLLED_TRIPS and _attempt(partial(_stage_static, loop, None, trip))):
+        if not proceed or (trips == _UNROLLED_TRIPS and _attempt(loop, None, trip)):
             return
         proceed = trip()
 
@@ -113,7 +120,7 @@ def _listed_for(loop: _PythonLoop, length: Callable[[], int], trip: Callable[[An
         if not rest or loop.stopped() is not False:
             _rest(replace(loop, prefers_copies=len(rest) <= LONGEST_UNROLLED_LIST), rest, trip)
             return
-        if position < 2 and len(rest) > LONGEST_UNROLLED_LIST and _attempt(partial(_stage_static, loop, rest, trip)):
+        if position < 2 and len(rest) > LONGEST_UNROLLED_LIST and _attempt(loop, rest, trip):
             return
         trip(position)
 
@@ -127,7 +134,8 @@ def _varying_for(loop: _PythonLoop, count: Any, trip: Callable[[Any], Any]) -> N
         _run_counted(body)
 
 
-def _while(trips: Trips, proceed: Any) -> None:
+def _while(loop: _PythonLoop, trip: Callable[[Any], Any], proceed: Any) -> None:
+    trips = loop.trips(trip, None, proceed)
     body = LoopBody(trips, trips.run, always_runs=False)
     if trips.ends_by_data:
         _run_while(body, lowered(proceed))
@@ -180,17 +188,19 @@ def _symbolic_for(loop: _PythonLoop, count: Any, trip: Callable[[Any], Any]) -> 
 
     try:
         body = stage(always_runs=jax.core.min_dim(count, 1) == 1 and not loop.stop)
+    except NeedsRoomError:
+        raise
     except NeedsPythonError:
         body = stage(always_runs=False)
     _run_scan(body, count, count)
 
 
-def _attempt(stage: Callable[[], bool]) -> bool:
+def _attempt(loop: _PythonLoop, positions: range | None, trip: Callable[[Any], Any]) -> bool:
     """Whether the loop could be staged. If not, nothing is left of the attempt, and Python meets any real error."""
     stale = session.aliases.stale
     session.attempts += 1
     try:
-        if stage():
+        if loop.stage(_stage_static, positions, trip, has_fallback=True):
             return True
     except TooBigError:
         raise
@@ -206,7 +216,7 @@ def _static_for(loop: _PythonLoop, positions: range, trip: Callable[[Any], Any],
     # The first trip often settles the state: it replaces None, or sets a variable ahead of a break.
     if not attempts or len(positions) < 2:
         _python_for(loop, positions, trip)
-    elif not _attempt(partial(_stage_static, loop, positions, trip)):
+    elif not _attempt(loop, positions, trip):
         trip(positions.start)
         _rest(loop, positions[1:], trip, attempts - 1)
 

@@ -156,7 +156,7 @@ class Place:
     """The target of an assignment."""
 
     def __init__(self, read: Callable[[], Any], write: Callable[[Any], None], *, in_array: bool = False) -> None:
-        self._read, self._write, self._in_array = read, write, in_array
+        self._read, self._write, self.in_array = read, write, in_array
         self._update: Callable[[str, Any], None] | None = None
         """Set where an update can do without reading the place."""
 
@@ -200,7 +200,7 @@ class Place:
             self._replace(owner, updates.masked(array, index, operand, functools.partial(operate, function)))
 
         place = Place(lambda: item(owner, index), write, in_array=is_array(sample(owner)))
-        if place._in_array and updates.is_plain_mask(index):
+        if place.in_array and updates.is_plain_mask(index):
             place._update = update_selected
         return place
 
@@ -216,14 +216,14 @@ class Place:
 
         def update(operand: Any) -> None:
             example = sample(current)
-            if isinstance(example, np.ndarray) and (self._in_array or _needs_new_array(current, None, operand)):
-                if not self._in_array and _stays_in_numpy(current, operand):
+            if isinstance(example, np.ndarray) and (self.in_array or _needs_new_array(current, None, operand)):
+                if not self.in_array and _stays_in_numpy(current, operand):
                     change = getattr(operator, f"i{name.rstrip('_')}")
                     self._replace(current, applied(lambda array, other: change(array.copy(), other), current, operand))
                     return
-                staged = not is_data_free(operand) or not self._in_array
+                staged = not is_data_free(operand) or not self.in_array
                 result = binary(name, as_array(current) if staged else current, operand)
-                if self._in_array:
+                if self.in_array:
                     self._write(result)
                 elif not np.can_cast(result.dtype, example.dtype, "same_kind") or result.shape != example.shape:
                     raise TypeError(f"the result does not fit in the {example.dtype} array of shape {example.shape}")

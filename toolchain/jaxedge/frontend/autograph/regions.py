@@ -1,6 +1,6 @@
 """Runs the body of a staged branch or loop, and turns its effects on Python's state into values."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -39,7 +39,7 @@ class Region:
             raise
         except RecursionError as error:
             refusal = tracing_error(error, Region, converted=True)
-            raise TooBigError(refusal.message, where=refusal.where, hint=refusal.hint) from None
+            raise TooBigError(refusal.message, where=refusal.where or calling_line(), hint=refusal.hint) from None
         except Exception as error:
             # Python may never have come here, so the user's own handlers must not see this.
             raise tracing_error(error, Region, converted=True) from error
@@ -49,12 +49,6 @@ class Region:
 
     def changes(self) -> dict[Slot, Any]:
         return {slot: usable(slot, value) for slot, value in self.snapshot.changes().items() if slot not in self.dead}
-
-    def run(self, function: Callable[[], Any]) -> tuple[Any, dict[Slot, Any]]:
-        with self.opened():
-            result = function()
-            session.aliases.check_all(result)
-            return result, self.changes()
 
 
 def usable(slot: Slot | None, value: Any) -> Any:

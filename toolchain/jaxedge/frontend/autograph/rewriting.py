@@ -7,6 +7,7 @@ from typing import Any
 from jaxedge.frontend.autograph import syntax
 from jaxedge.frontend.autograph.jumps import is_rewritable, remove_jumps
 from jaxedge.frontend.autograph.liveness import dead_variables
+from jaxedge.frontend.autograph.matches import TEMPORARY, remove_matches
 from jaxedge.frontend.autograph.syntax import PREFIX, RUNTIME, assign, bound_names, located, name, own_nodes
 
 _OPERATORS = {
@@ -26,10 +27,6 @@ def _later(value: ast.expr) -> ast.expr:
     return ast.Lambda(syntax.parameters(), value)
 
 
-def _method(owner: ast.expr, method: str, origin: ast.AST, *arguments: ast.expr) -> ast.Call:
-    return located(ast.Call(ast.Attribute(owner, method, ast.Load()), list(arguments), []), origin)
-
-
 def _operator(node: ast.AST) -> str:
     return _OPERATORS[type(node).__name__]
 
@@ -40,6 +37,7 @@ class _PythonScope:
     globals: set[str] = field(default_factory=set)
     stops: dict[ast.AST, str] = field(default_factory=dict)
     dead: dict[ast.AST, set[str]] = field(default_factory=dict)
+    temporaries: set[str] = field(default_factory=set)
 
 
 class Rewriter(ast.NodeTransformer):
@@ -62,8 +60,13 @@ class Rewriter(ast.NodeTransformer):
         global_names = {variable for each in declarations if isinstance(each, ast.Global) for variable in each.names}
         first = next((each.arg for each in (*node.args.posonlyargs, *node.args.args)), None)
         node.decorator_list = []
+        remove_matches(node)
         stops = remove_jumps(node)
-        outer, self._scope = self._scope, _PythonScope(first, global_names, stops, dead_variables(node, stops))
+        temporaries = {variable for variable in bound_names(node) if variable.startswith(TEMPORARY)}
+        outer, self._scope = (
+            self._scope,
+            _PythonScope(first, global_names, stops, dead_variables(node, stops), temporaries),
+        )
         # Blocks become inner functions, whose `nonlocal` needs the variable to be bound here.
         bindings = [assign(variable, ast.Constant(None), node) for variable in sorted(bound_names(node) - declared)]
         never = located(ast.If(ast.Constant(False), [*bindings, ast.Expr(name(RUNTIME))], []), node)
@@ -105,7 +108,7 @@ class Rewriter(ast.NodeTransformer):
         return located(syntax.function(identifier, syntax.parameters(*parameters), body), origin)
 
     def _dead(self, node: ast.AST) -> tuple[str, ...]:
-        return tuple(sorted(self._scope.dead.get(node, ())))
+        return tuple(sorted(self._scope.dead.get(node, set()) | self._scope.temporaries))
 
     def _stop(self, node: ast.AST) -> ast.expr | None:
         return _later(name(self._scope.stops[node])) if node in self._scope.stops else None
@@ -191,20 +194,15 @@ class Rewriter(ast.NodeTransformer):
         node.body = [located(ast.Expr(_call("handling", node)), node), *self._statements(node.body)]
         return node
 
-    def visit_match_case(self, node: ast.match_case) -> ast.AST:
-        node.body = self._statements(node.body)
-        return node
-
-    def visit_Match(self, node: ast.Match) -> ast.AST:
-        self.generic_visit(node)
-        node.subject = _call("inspected", node, node.subject)
-        return node
-
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
         node.value = _call("inspected", node, self.visit(node.value))
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        match node.func:
+            case ast.Attribute(value=ast.Attribute(value=ast.Name(id=syntax.RUNTIME))):
+                node.args = list(map(self.visit, node.args))
+                return node
         if isinstance(node.func, ast.Name) and node.func.id in ("super", "globals"):
             if node.func.id == "super" and not node.args and self._scope.first_parameter:
                 node.args = [located(name(each), node) for each in ("__class__", self._scope.first_parameter)]
@@ -235,14 +233,16 @@ class Rewriter(ast.NodeTransformer):
             case ast.Name():
                 return _call("variable", node, _later(name(node.id)))
             case ast.Attribute():
-                return _method(self._place(node.value), "attribute", node, ast.Constant(self._attribute_name(node)))
+                return _call("attribute_place", node, self._place(node.value), self._attribute_name(node))
             case ast.Subscript():
-                return _method(self._place(node.value), "item", node, self._index(node))
+                return _call("item_place", node, self._place(node.value), self._index(node))
         return _call("temporary", node, self.visit(node))
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         if isinstance(node.ctx, ast.Load):
             return _call("attribute", node, self.visit(node.value), self._attribute_name(node))
+        if isinstance(node.ctx, ast.Store):
+            return located(ast.Attribute(self._place(node), "value", ast.Store()), node)
         node.value = _call("mutated", node, self.visit(node.value))
         return node
 
@@ -255,5 +255,5 @@ class Rewriter(ast.NodeTransformer):
         return node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
-        update = _method(self._place(node.target), "updater", node, ast.Constant(_operator(node.op)))
+        update = _call("updater", node, self._place(node.target), _operator(node.op))
         return located(ast.Expr(ast.Call(update, [self.visit(node.value)], [])), node)

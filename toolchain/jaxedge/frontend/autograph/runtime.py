@@ -1,6 +1,7 @@
 """What rewritten code calls. It converts the user's functions as they are called, and leaves libraries alone."""
 
 import copy
+import dataclasses
 import functools
 import inspect
 import io
@@ -16,8 +17,12 @@ import numpy as np
 
 from jaxedge.base.errors import InputError
 from jaxedge.base.user_code import is_user_file, is_user_module, raising_line
-from jaxedge.frontend.autograph import libraries, sequences
+from jaxedge.frontend.autograph import libraries, patterns, sequences
 from jaxedge.frontend.autograph.branches import branch
+from jaxedge.frontend.autograph.calls import call_chosen, library_call
+from jaxedge.frontend.autograph.choices import Choice
+from jaxedge.frontend.autograph.choices import negated as negate
+from jaxedge.frontend.autograph.choices import tested as truth
 from jaxedge.frontend.autograph.heap import Slot
 from jaxedge.frontend.autograph.logic import (
     BUILTINS,
@@ -31,22 +36,28 @@ from jaxedge.frontend.autograph.logic import (
     trying,
 )
 from jaxedge.frontend.autograph.loops import for_loop, while_loop
-from jaxedge.frontend.autograph.operations import applied, is_data_free, lowered, negate, truth
-from jaxedge.frontend.autograph.places import (
+from jaxedge.frontend.autograph.methods import converted_constructors
+from jaxedge.frontend.autograph.objects import (
     attribute,
+    attribute_place,
     binary,
+    item,
+    item_place,
+    load,
+    unary,
+    updater,
+)
+from jaxedge.frontend.autograph.operations import applied, is_data_free, lowered
+from jaxedge.frontend.autograph.places import (
     bind,
     inspected,
-    item,
-    load,
     mutated,
     reciprocal_power,
     temporary,
-    unary,
     variable,
 )
 from jaxedge.frontend.autograph.reading import rewritten, with_code
-from jaxedge.frontend.autograph.session import session, side_effect
+from jaxedge.frontend.autograph.session import Conversion, session, side_effect
 from jaxedge.frontend.autograph.static import Static, has_static
 from jaxedge.frontend.autograph.syntax import RUNTIME
 from jaxedge.frontend.autograph.tables import sample
@@ -54,9 +65,38 @@ from jaxedge.frontend.autograph.values import is_array
 from jaxedge.frontend.jax_internals import static_arguments
 
 __all__ = [
-    "asserted", "attribute", "binary", "bind", "both", "branch", "callee", "compare", "converted", "either", "for_loop",
-    "handling", "index", "inspected", "item", "iterable", "iterated", "load", "mutated", "negate", "raising",
-    "reciprocal_power",    "temporary", "truth", "trying", "unary", "variable", "while_loop",
+    "asserted",
+    "attribute",
+    "attribute_place",
+    "binary",
+    "bind",
+    "both",
+    "branch",
+    "callee",
+    "compare",
+    "converted",
+    "either",
+    "for_loop",
+    "handling",
+    "index",
+    "inspected",
+    "item",
+    "item_place",
+    "iterable",
+    "iterated",
+    "load",
+    "mutated",
+    "negate",
+    "patterns",
+    "raising",
+    "reciprocal_power",
+    "temporary",
+    "truth",
+    "trying",
+    "unary",
+    "updater",
+    "variable",
+    "while_loop",
 ]  # fmt: skip
 
 index = np.s_
@@ -96,12 +136,19 @@ def iterable(function: Any, *args: Any, **kwargs: Any) -> Any:
 
 def callee(function: Any) -> Any:
     """What rewritten code calls in place of `function`."""
+    if isinstance(function, Choice):
+        return functools.partial(call_chosen, function)
     if not callable(function):
         return function
     result = inner = _converted(function)
     while isinstance(inner, functools.partial):
         inner = inner.func
-    return result if _is_rewritten(inner) else functools.partial(_call_library, result)
+    return (
+        result if _is_rewritten(inner) else functools.partial(library_call, _call_library, _package_of(result), result)
+    )
+
+
+Conversion.callee = staticmethod(callee)
 
 
 def _is_rewritten(function: Any) -> bool:
@@ -251,7 +298,9 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         args = (callee(args[0]), *args[1:])
     elif function is sum:
         session.aliases.check_all(args)
-    result = libraries.call(function, BUILTINS.get(id(function)), args, kwargs)
+    made = type(args[0]) if function is dataclasses.replace and args else function
+    with converted_constructors(made if isinstance(made, type) else object):
+        result = libraries.call(function, BUILTINS.get(id(function)), args, kwargs)
     if name in _VIEWS and is_array(sample(result)) and is_array(sample(base := _base(owner, args))):
         session.aliases.view(result, base)
     return result

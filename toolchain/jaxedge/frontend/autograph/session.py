@@ -1,13 +1,16 @@
 """What the runtime knows while one function is traced."""
 
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from jaxedge.base.errors import UnsupportedError
 from jaxedge.base.user_code import calling_line
 from jaxedge.frontend.autograph.aliases import Aliases
+
+Known = Mapping[int, frozenset[int]]
+"""By the identity of a choice's code, the values that it can still have."""
 
 
 class NeedsPythonError(Exception):
@@ -19,6 +22,9 @@ class TooBigError(UnsupportedError):
 
 
 class Conversion(threading.local):
+    callee: Callable[[Any], Any]
+    """That of `runtime`, which sets it for the modules below it."""
+
     def __init__(self) -> None:
         self.depth = 0
         self.aliases = Aliases()
@@ -35,6 +41,17 @@ class Conversion(threading.local):
         self.catches = False
         """Whether the function has a `try`, which could turn an exception into a result."""
         self.jax_calls = 0
+        self.known: Known = {}
+        self.choices_made = 0
+        self._forget_objects()
+
+    def _forget_objects(self) -> None:
+        self.codes: dict[Hashable, int] = {}
+        """Of the options of choices."""
+        self.implications: dict[int, tuple[Known, Known, Any]] = {}
+        """By the identity of a test, what is known if it holds and if it does not."""
+        self.copies: dict[int, Any] = {}
+        """The objects that a branch or loop has put together from their fields."""
 
     @contextmanager
     def entered(self, outside: Callable[[], Collection[int]]) -> Iterator[None]:
@@ -47,15 +64,17 @@ class Conversion(threading.local):
             self.depth -= 1
             if not self.depth:
                 self.aliases, self.outside = Aliases(), ()
+                self._forget_objects()
 
     @contextmanager
-    def guarded(self, *conditions: Any, by_data: bool = False) -> Iterator[None]:
-        before = self.guard, self.data_guards
+    def guarded(self, *conditions: Any, by_data: bool = False, known: Known | None = None) -> Iterator[None]:
+        before = self.guard, self.data_guards, self.known
+        self.known = self.known if known is None else known
         self.guard, self.data_guards = (*self.guard, *conditions), self.data_guards + by_data
         try:
             yield
         finally:
-            self.guard, self.data_guards = before
+            self.guard, self.data_guards, self.known = before
 
     def predates_region(self, value: Any) -> bool:
         return any(id(value) in region for region in self.regions)

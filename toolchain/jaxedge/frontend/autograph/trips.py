@@ -133,7 +133,8 @@ class Trips:
     def _leave(self, slot: Slot, entering: Any) -> None:
         after = slot.get()
         if values.is_missing(entering):
-            if all(map(is_static, values.leaves(after))) and not any(key[0] == slot for key in self._dynamic):
+            leaves = values.leaves(after)
+            if leaves and all(map(is_static, leaves)) and not any(key[0] == slot for key in self._dynamic):
                 slot.set(entering)
             return
         if not _match(entering, after):

@@ -26,6 +26,21 @@ class Unusable:
     error: JaxEdgeError
 
 
+class Varying:
+    """A Python object that the program chooses at run time. See `choices`."""
+
+    __array_ufunc__ = None
+    run_time_truth: Callable[[], Any]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Sealed:
+    """What a slot holds between the trips of a loop that carries objects. See `loop_objects`."""
+
+    tree: Any
+
+
 class MismatchError(Exception):
     """Two values have no common type. The message completes "the variable x ..."."""
 
@@ -36,6 +51,10 @@ def is_traced(value: Any) -> bool:
 
 def is_dynamic(value: Any) -> bool:
     return is_traced(value) or jax.export.is_symbolic_dim(value)
+
+
+def is_run_time_number(value: Any) -> bool:
+    return is_dynamic(value) or isinstance(value, Static)
 
 
 def is_array(value: Any) -> bool:
@@ -66,8 +85,12 @@ def same(first: Any, second: Any) -> bool:
 
 def truth(value: Any) -> Any:
     """A Python bool, or a traced one."""
+    if isinstance(value, Varying):
+        return value.run_time_truth()
     if not is_dynamic(value):
         return bool(value)
+    if is_traced(value) and not value.shape and value.dtype == bool and not value.weak_type:
+        return value
     value = jnp.asarray(value)
     if value.size != 1:
         raise InputError(
@@ -84,6 +107,8 @@ def describe(value: Any) -> str:
     if is_numeric(value):
         kind = type_of(value)
         return describe_type(kind.shape, kind.dtype)
+    if isinstance(value, Varying):
+        return "an object that is chosen at run time"
     return "None" if value is None else f"a {type(value).__name__}"
 
 

@@ -1,5 +1,6 @@
 """Splits a call's arguments into what is fixed at compile time and the arrays that are not."""
 
+import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +10,7 @@ from jax.tree_util import PyTreeDef
 
 from jaxedge.base.errors import InputError
 from jaxedge.frontend.jax_internals import static_arguments
+from jaxedge.frontend.records import Layout, Record, fields_of, has_sortable_keys, is_record
 from jaxedge.frontend.tracing.names import joined_keys, parameter_names
 
 ArgumentNumbers = int | Iterable[int]
@@ -88,15 +90,49 @@ def unflatten(tree: PyTreeDef, leaves: Iterable[Any]) -> tuple[tuple[Any, ...], 
 
 def restore(tree: PyTreeDef, leaves: Iterable[Any]) -> Any:
     """The pytree with these leaves, and with its static values back in their places."""
+    return _unmarked(tree.unflatten(leaves))
+
+
+def _unmarked(tree: Any) -> Any:
+    def unmark(value: Any) -> Any:
+        if isinstance(value, Record):
+            return value.layout.build(map(_unmarked, value.values))
+        return value.value if isinstance(value, StaticArgument) else value
+
+    return jax.tree.map(unmark, tree, is_leaf=lambda value: isinstance(value, StaticArgument | Record))
+
+
+def as_pytree(tree: Any, outer: tuple[int, ...] = ()) -> Any:
+    """With a `Record` for each object that JAX does not know, in which strings and functions are static."""
+
+    def is_foreign(node: Any) -> bool:
+        return type(node) is dict and not has_sortable_keys(node)
+
+    def mark(node: Any) -> Any:
+        if outer and (callable(node) or (isinstance(node, str | bytes) and not isinstance(node, enum.Enum))):
+            return StaticArgument(node, type(node))
+        if not is_foreign(node) and (callable(node) or not is_record(node) or hasattr(node, "__jax_array__")):
+            return node
+        if id(node) in outer:
+            raise InputError(f"a {type(node).__name__} refers to itself", hint="let the function close over it")
+        fields = fields_of(node)
+        return Record(
+            Layout(type(node), tuple(fields)), tuple(as_pytree(each, (*outer, id(node))) for each in fields.values())
+        )
+
     return jax.tree.map(
-        lambda value: value.value if isinstance(value, StaticArgument) else value,
-        tree.unflatten(leaves),
-        is_leaf=lambda value: isinstance(value, StaticArgument),
+        lambda node: node if _is_module(node) else mark(node),
+        tree,
+        is_leaf=lambda node: is_foreign(node) or _is_module(node),
     )
 
 
 def mark_settings(tree: Any) -> Any:
-    """Makes static all in an Equinox module that is not an array, as `equinox.filter_jit` does."""
+    """Makes static all in an Equinox module that is not an array, as `equinox.filter_jit` does.
+
+    It also makes pytrees of dataclasses and plain objects.
+    """
+    tree = as_pytree(tree)
 
     def mark(leaf: Any) -> Any:
         return leaf if hasattr(leaf, "shape") and not isinstance(leaf, type) else StaticArgument(leaf, type(leaf))

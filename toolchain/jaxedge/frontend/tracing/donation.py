@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.tree_util import KeyPath, keystr
+from jax.tree_util import KeyPath, PyTreeDef, keystr
 
 from jaxedge.base.errors import InputError
 from jaxedge.base.signature import describe_type
+from jaxedge.frontend.enums import CodedType
 from jaxedge.frontend.failures import definition_line
+from jaxedge.frontend.records import Record
 from jaxedge.frontend.tracing.arguments import Arguments
 
 Types = Sequence[jax.ShapeDtypeStruct]
@@ -30,6 +32,19 @@ def pair_donations(
     for index, output in enumerate(output_types):
         if index not in taken:
             free.setdefault((output.shape, output.dtype), []).append(index)
+    # A member of an enum looks for a result of that enum first, as any integer would do for its code.
+    for index in (index for index in inputs if index not in state and isinstance(input_types[index], CodedType)):
+        given = input_types[index]
+        candidates = free.get((given.shape, given.dtype), [])
+        if (found := next((each for each in candidates if given == output_types[each]), None)) is not None:
+            state[index] = found
+            candidates.remove(found)
+        elif not issubclass(kind := given.meanings, int):  # type: ignore[attr-defined]
+            raise InputError(
+                f"argument {arguments.labels[index]} is donated, but no {kind.__name__} is left to overwrite it",
+                where=definition_line(source),
+                hint="return its new value, or take it out of donate_argnums",
+            )
     for index in inputs:
         given = input_types[index]
         if index in state:
@@ -43,6 +58,27 @@ def pair_donations(
             )
         state[index] = free[given.shape, given.dtype].pop(0)
     return dict(sorted(state.items()))
+
+
+def check_settings(
+    source: Callable[..., Any], arguments: Arguments, donated: frozenset[int], output_tree: PyTreeDef
+) -> None:
+    """State holds only numbers, so a donated object must come back with the same strings, functions and Nones."""
+
+    def records(tree: PyTreeDef) -> list[PyTreeDef]:
+        node = tree.node_data()
+        return [tree] if node and node[0] is Record else [each for child in tree.children() for each in records(child)]
+
+    returned = records(output_tree)
+    for position in sorted(donated):
+        for given in records(arguments.tree.children()[0].children()[position]):
+            kind = given.node_data()[1].kind  # type: ignore[index]
+            if given not in returned and any(each.node_data()[1].kind is kind for each in returned):  # type: ignore[index]
+                raise InputError(
+                    f"a donated {kind.__name__} comes back with another string, None or field, which state cannot hold",
+                    where=definition_line(source),
+                    hint="use an enum in place of a string, and a number with a bool in place of None",
+                )
 
 
 def _pair_pytrees(

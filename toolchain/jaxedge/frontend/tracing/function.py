@@ -21,6 +21,7 @@ from jaxedge.frontend.dynamic.composites import COMPOSITE_RULE
 from jaxedge.frontend.dynamic.fourier import FFT_RULE
 from jaxedge.frontend.dynamic.retracing import until_sizes_agree
 from jaxedge.frontend.effects.checks import LOWERING_RULES, discharge_checks, flatten_checks
+from jaxedge.frontend.enums import CodedType
 from jaxedge.frontend.failures import (
     FailedCall,
     definition_line,
@@ -49,7 +50,7 @@ from jaxedge.frontend.tracing.dimensions import (
     sample_sizes,
     scope_of,
 )
-from jaxedge.frontend.tracing.donation import pair_donations
+from jaxedge.frontend.tracing.donation import check_settings, pair_donations
 from jaxedge.frontend.tracing.empty_axes import EMPTY_AXIS_RULES
 from jaxedge.frontend.tracing.held_arrays import HeldArrays
 from jaxedge.frontend.tracing.module_scopes import module_scopes
@@ -125,7 +126,7 @@ def trace(
         if both := roles[first] & roles[second]:
             raise InputError(f"argument {parameters.names[min(both)]} cannot be both {first} and {second}")
     arguments = parameters.flatten(example_args, example_kwargs or {})
-    input_types = tuple(map(type_of, arguments.leaves, arguments.labels))
+    input_types = tuple(map(partial(type_of, autograph=autograph), arguments.leaves, arguments.labels))
     dimensions = bound_dimensions(input_types, max_dims or {})
     input_names = field_names(arguments.labels, arguments.joined_labels, "input")
 
@@ -156,7 +157,7 @@ def trace(
             return _stage(source, function, tree, input_types, fixed_types), lengths
 
     with dynamic_sizes(input_types, dimensions):
-        staged, lengths = until_sizes_agree(stage_with_lengths, scope_of(input_types))
+        (staged, coded), lengths = until_sizes_agree(stage_with_lengths, scope_of(input_types))
         _check_pure(source, staged.jaxpr, arguments)
         padded = pad_results(staged, input_types, lengths, dimensions)
         is_dynamic = bool(dimensions or lengths)
@@ -169,11 +170,14 @@ def trace(
     inputs = input_leaves()
     results, output_tree = jax.tree_util.tree_flatten_with_path(staged.out_info)
     output_types = tuple(jax.ShapeDtypeStruct(each.shape, each.dtype) for each in jax.tree.leaves(lowered.out_info))
+    output_types = tuple(coded.get(position, each) for position, each in enumerate(output_types))
     paths = [path for path, _ in results]
     output_names = field_names(list(map(jax.tree_util.keystr, paths)), list(map(joined_keys, paths)), "result")
     output_names += length_names(output_names, padded.cut_axes)
     outputs = tuple(stored_leaf(*pair, dimensions) for pair in zip(output_names, output_types, strict=True))
-    state = pair_donations(source, arguments, donated, input_types, paths, [result for _, result in results])
+    result_types = [coded.get(position, result) for position, (_, result) in enumerate(results)]
+    state = pair_donations(source, arguments, donated, input_types, paths, result_types)
+    check_settings(source, arguments, donated, output_tree)
 
     module = lowered.compiler_ir()
     if is_dynamic:
@@ -210,7 +214,7 @@ def trace(
         input_types=input_types,
         output_types=output_types,
         wide_types=bool(jax.enable_x64.value),
-        stage=lambda types: _stage(source, function, tree, types).jaxpr,
+        stage=lambda types: _stage(source, function, tree, types)[0].jaxpr,
         unconverted=source if autograph or lengths else None,
         lengths=padded.lengths,
     )
@@ -239,17 +243,29 @@ def _stage(
     tree: PyTreeDef,
     input_types: Sequence[jax.ShapeDtypeStruct],
     fixed_types: Sequence[Sequence[jax.ShapeDtypeStruct]] = (),
-) -> Any:
-    """`function` is `source`, or what autograph made of it. `fixed_types` tell whether dynamic sizes cause an error."""
+) -> tuple[Any, dict[int, CodedType]]:
+    """`function` is `source`, or what autograph made of it. `fixed_types` tell whether dynamic sizes cause an error.
+
+    It also returns, by position, the types of the results that are codes.
+    """
     call: FailedCall | None = None
+    coded: dict[int, CodedType] = {}
+
+    def run(leaves: Sequence[Any]) -> Any:
+        args, kwargs = unflatten(tree, leaves)
+        return mark_settings(function(*args, **kwargs))
 
     # JAX caches by function. A new one each time sees changed weights, and its module is ours to rewrite.
     def model(*leaves: Any) -> Any:
-        nonlocal call
-        args, kwargs = unflatten(tree, leaves)
+        nonlocal call, coded
         try:
             with module_scopes():
-                return mark_settings(function(*args, **kwargs))
+                if function is source:
+                    return run(leaves)
+                from jaxedge.frontend.autograph.boundary import call_model
+
+                results, coded = call_model(function, run, leaves, input_types)
+                return results
         except RecursionError as error:
             # Further out, JAX has removed the frames that tell how deep its loops were.
             raise tracing_error(error, source) from None
@@ -258,7 +274,7 @@ def _stage(
             raise
 
     try:
-        return jax.jit(discharge_checks(model)).trace(*input_types)
+        return jax.jit(discharge_checks(model)).trace(*input_types), coded
     except JaxEdgeError:
         raise
     except Exception as error:

@@ -1,5 +1,6 @@
 """Converts between the leaves of a pytree and the plain arrays that a compiled model sees."""
 
+import enum
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from jaxedge.base.element_types import CARRIERS
 from jaxedge.base.errors import InputError, SourceLine, UnsupportedError
 from jaxedge.base.signature import DimensionValues, Leaf, describe_type
 from jaxedge.base.sizes import Variable
+from jaxedge.frontend.enums import CodedType, all_bits
 from jaxedge.frontend.tracing.dimensions import to_shape
 
 _PYTHON_SCALARS = (bool, int, float, complex)
@@ -35,16 +37,21 @@ def refuse_tokens(types: Sequence[Any], subject: str, where: SourceLine | None =
         )
 
 
-def type_of(value: Any, label: str) -> jax.ShapeDtypeStruct:
+def type_of(value: Any, label: str, *, autograph: bool = False) -> jax.ShapeDtypeStruct:
     """The type that JAX gives `value`. Python scalars are weakly typed."""
+    if autograph and isinstance(value, enum.Enum):
+        if isinstance(value, enum.Flag) and all_bits(type(value)) >> 31:
+            raise InputError(f"argument {label} has flags beyond int32", hint="pass its value as a uint32")
+        return CodedType(type(value))
     if isinstance(value, np.ndarray | np.generic):
         value = value.astype(value.dtype.newbyteorder("="), copy=False)
     try:
         found = jax.typeof(value)
     except (TypeError, OverflowError) as error:
+        way_out = "compile with autograph=True (--autograph)" if isinstance(value, enum.Enum) else "pass an array"
         raise InputError(
             f"argument {label} is not an array or a number that JAX can hold: {value!r:.60}",
-            hint="pass an array, or fix the argument at compile time with static_argnums",
+            hint=f"{way_out}, or fix the argument at compile time with static_argnums",
         ) from error
     refuse_tokens([found], f"argument {label} is")
     return jax.ShapeDtypeStruct(found.shape, found.dtype, weak_type=found.weak_type)
@@ -62,7 +69,7 @@ def stored_leaf(name: str, value_type: jax.ShapeDtypeStruct, dimensions: Sequenc
 
 def type_at(value_type: jax.ShapeDtypeStruct, leaf: Leaf, values: DimensionValues) -> jax.ShapeDtypeStruct:
     """The type that an input or output has in a call with these dimensions."""
-    if not values:
+    if not values or isinstance(value_type, CodedType):
         return value_type
     shape = leaf.shape_at(values)[: value_type.ndim]
     return jax.ShapeDtypeStruct(shape, value_type.dtype, weak_type=value_type.weak_type)
@@ -75,6 +82,8 @@ def stored_shape(value: Any, value_type: jax.ShapeDtypeStruct, leaf: Leaf) -> tu
 
 def to_array(value: Any, expected: jax.ShapeDtypeStruct, label: str) -> NDArray[Any]:
     """`value` as a dense array of the expected type. Only the conversions that JAX itself makes are allowed."""
+    if isinstance(expected, CodedType) and not isinstance(value, jax.ShapeDtypeStruct):
+        return _carried(expected.encode(value, f"argument {label}"), expected, label)
     if type(value) in _PYTHON_SCALARS and expected.shape == () and not is_key(expected.dtype):
         return _carried(value, expected, label)
     if isinstance(value, jax.ShapeDtypeStruct):
@@ -116,6 +125,11 @@ def convert(array: NDArray[Any], dtype: np.dtype[Any], what: str) -> NDArray[Any
     if lost.any():
         raise InputError(f"{what} holds {array[lost].flat[0]}, which {dtype} cannot represent")
     return converted
+
+
+def to_python(array: NDArray[Any], value_type: jax.ShapeDtypeStruct) -> Any:
+    """As `from_array`, with the object that a code stands for."""
+    return value_type.decode(int(array)) if isinstance(value_type, CodedType) else from_array(array, value_type)
 
 
 def from_array(array: NDArray[Any], value_type: jax.ShapeDtypeStruct) -> Any:
