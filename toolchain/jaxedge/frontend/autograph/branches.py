@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxedge.base.errors import UnsupportedError
 from jaxedge.frontend.autograph import values
+from jaxedge.frontend.autograph.booleans import python_bool
 from jaxedge.frontend.autograph.choices import (
     Cases,
     Choice,
@@ -233,7 +234,7 @@ def _merge(test: Any, recordings: list[Recording], taken: list[_Side], plans: li
     results, exported = jax.lax.cond(test, lambda: replay(0), lambda: replay(1))
     for axis, position in zip(needed, exported, strict=True):
         axis.position = position
-    merged = iter(results)
+    merged = (python_bool(result, pair) for result, (pair, _) in zip(results, varying, strict=True))
     return [
         plan.example
         if plan.kept is None

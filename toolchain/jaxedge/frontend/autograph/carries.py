@@ -9,6 +9,7 @@ import jax
 from jaxedge.base.errors import InputError, UnsupportedError
 from jaxedge.base.user_code import calling_line
 from jaxedge.frontend.autograph import values
+from jaxedge.frontend.autograph.booleans import python_bool
 from jaxedge.frontend.autograph.heap import Slot
 from jaxedge.frontend.autograph.jumps import RETURN_VALUE
 from jaxedge.frontend.autograph.regions import unusable, usable
@@ -34,11 +35,14 @@ class _Carried:
 
 def _traced(value: Any) -> Any:
     try:
-        return lowered(value)
+        traced = lowered(value)
     except TooBigError:
         raise
     except UnsupportedError as error:
         return Unusable(error)
+    for new, old in zip(values.leaves(traced), values.leaves(value), strict=True):
+        python_bool(new, [old])
+    return traced
 
 
 class LoopBody:
@@ -99,6 +103,10 @@ class LoopBody:
             unpacked[slot] = values.rebuild(
                 carried.example, [next(remaining) if kind is not None else old for old, kind in pairs]
             )
+            for leaf, *origins in zip(
+                *map(values.leaves, (unpacked[slot], carried.example, self._after[slot])), strict=False
+            ):
+                python_bool(leaf, origins)
         sources = [[side[slot] for slot in unpacked] for side in (self._before, self._after)]
         session.aliases.merged(list(unpacked.values()), sources)
         return unpacked

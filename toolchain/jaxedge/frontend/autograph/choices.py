@@ -15,6 +15,7 @@ from typing import Any
 
 import jax
 
+from jaxedge.frontend.autograph.booleans import python_bool
 from jaxedge.frontend.autograph.operations import negate, operate, truth
 from jaxedge.frontend.autograph.session import Known, session
 from jaxedge.frontend.autograph.static import Static
@@ -138,7 +139,7 @@ def is_among(cases: Cases, wanted: Collection[int]) -> Any:
         test = reduce(operator.or_, (operate(operator.eq, number, code) for code in inside))
     else:
         test = reduce(operator.and_, (operate(operator.ne, number, code) for code in outside))
-    return noted(truth(test), {id(number): frozenset(inside)}, {id(number): frozenset(outside)}, number)
+    return noted(python_bool(truth(test)), {id(number): frozenset(inside)}, {id(number): frozenset(outside)}, number)
 
 
 def is_test(value: Any) -> bool:
@@ -164,7 +165,7 @@ def tested(value: Any) -> Any:
 
 
 def negated(test: Any) -> Any:
-    return noted(negate(test), implied(test, False), implied(test, True))
+    return noted(python_bool(negate(test)), implied(test, False), implied(test, True))
 
 
 def together(first: Known, second: Known) -> Known:
@@ -181,4 +182,4 @@ def in_common(ways: Iterable[Known]) -> Known:
 def conjunction(first: Any, second: Any) -> Any:
     if_true = together(implied(first, True), implied(second, True))
     if_false = in_common([implied(first, False), implied(second, False)])
-    return noted(truth(operate(operator.and_, first, second)), if_true, if_false)
+    return noted(python_bool(truth(operate(operator.and_, first, second))), if_true, if_false)

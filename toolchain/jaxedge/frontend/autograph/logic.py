@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxedge.base.errors import JaxEdgeError
+from jaxedge.frontend.autograph.booleans import is_pythons, python_bool
 from jaxedge.frontend.autograph.branches import Block, branch
-from jaxedge.frontend.autograph.choices import tested
+from jaxedge.frontend.autograph.choices import negated, tested
 from jaxedge.frontend.autograph.comparisons import compared, varies
 from jaxedge.frontend.autograph.operations import applied, is_data_free, lowered, possible, truth
 from jaxedge.frontend.autograph.sequences import dynamic_range
@@ -19,6 +20,7 @@ from jaxedge.frontend.autograph.static import Static, is_solved
 from jaxedge.frontend.autograph.values import is_dynamic, is_numeric, is_traced, like_python
 
 _CHECK_HINT = "use jax.experimental.checkify.check, which makes the model return a status"
+_ELEMENTWISE = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
 def both(left: Any, right: Block, reaches: tuple[Any, ...] = ()) -> Any:
@@ -31,6 +33,8 @@ def either(left: Any, right: Block) -> Any:
 
 def compare(names: tuple[str, ...], left: Any, right: Any, *later: Block) -> Any:
     result = compared(names[0], left, right)
+    if result is not left and result is not right:
+        python_bool(result, (left, right) if names[0] in _ELEMENTWISE else ())
     if not later:
         return result
     return both(result, lambda: compare(names[1:], right, later[0](), *later[1:]), (*later, (right,)))
@@ -102,13 +106,18 @@ def _extreme_object(name: str, items: list[Any], key: Callable[[Any], Any] | Non
 
 def _quantifier(decisive: bool, items: Any) -> Any:
     if is_traced(items) and items.ndim == 1:
-        return jnp.any(items) if decisive else jnp.all(items)
+        return python_bool(jnp.any(items) if decisive else jnp.all(items))
     result = not decisive
     for test in map(truth, items):
         if test is decisive:
             return decisive
         result = result | test if decisive else result & test
-    return result
+    return python_bool(result)
+
+
+def _as_bool(test: Any) -> Any:
+    # A copy, because the value itself may be NumPy's.
+    return negated(negated(test)) if is_traced(test) and not is_pythons(test) else test
 
 
 def _number(kind: type, *args: Any, **kwargs: Any) -> Any:
@@ -124,7 +133,7 @@ def _length(value: Any) -> Any:
 BUILTINS: dict[int, Callable[..., Any]] = {
     id(range): dynamic_range,
     id(len): _length,
-    id(bool): lambda value=False: tested(value),
+    id(bool): lambda value=False: _as_bool(tested(value)),
     id(int): functools.partial(_number, int),
     id(float): functools.partial(_number, float),
     id(min): functools.partial(_extreme, min, "lt"),

@@ -11,6 +11,7 @@ from typing import Any
 from jaxedge.base.errors import InputError
 from jaxedge.base.user_code import calling_line
 from jaxedge.frontend.autograph import places
+from jaxedge.frontend.autograph.booleans import counted, is_pythons, python_bool
 from jaxedge.frontend.autograph.branches import each
 from jaxedge.frontend.autograph.choices import Cases, Choice, Flags, cases_of, narrowed, tested
 from jaxedge.frontend.autograph.comparisons import compared, varies
@@ -95,6 +96,10 @@ def _is_from_jax(value: Any) -> bool:
 
 def binary(name: str, left: Any, right: Any) -> Any:
     if is_numeric(left) and is_numeric(right):
+        if name in BIT_OPERATORS:
+            return python_bool(places.binary(name, left, right), (left, right))
+        if is_pythons(left) and is_pythons(right):
+            left, right = counted(left), counted(right)
         return places.binary(name, left, right)
     left, right = narrowed(left), narrowed(right)
     if isinstance(left, Choice) or isinstance(right, Choice):
@@ -131,7 +136,7 @@ def _overrides(value: Any, other: Any) -> bool:
 
 def unary(name: str, operand: Any) -> Any:
     method = user_method(operand, name)
-    return method(operand) if method else places.unary(name, operand)
+    return method(operand) if method else places.unary(name, counted(operand))
 
 
 def _unary(function: Callable[[Any], Any], value: Varying) -> Any:
@@ -224,7 +229,7 @@ def updater(place: Place, name: str) -> Callable[[Any], None]:
             place.value = result
         elif isinstance(current, Choice):
             place.value = each_option(current, lambda option: _updated(option, name, operand), operand)
-        elif is_object or (isinstance(operand, Varying) and is_numeric(current) and not is_array(current)):
+        elif is_object or (is_numeric(current) and is_pythons(current)):
             place.value = binary(name, current, operand)
         else:
             update(as_number(operand) if is_run_time_number(current) or isinstance(operand, Varying) else operand)

@@ -50,6 +50,7 @@ class Conversion(threading.local):
         """Of the options of choices."""
         self.implications: dict[int, tuple[Known, Known, Any]] = {}
         """By the identity of a test, what is known if it holds and if it does not."""
+        self.python_bools: dict[int, Any] = {}
         self.copies: dict[int, Any] = {}
         """The objects that a branch or loop has put together from their fields."""
 
