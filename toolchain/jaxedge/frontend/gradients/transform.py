@@ -10,7 +10,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxedge.frontend.gradients.reversal import reverse
-from jaxedge.frontend.jax_internals import REPORT_EFFECTS, jvp_jaxpr
+from jaxedge.frontend.jax_internals import REPORT_EFFECTS, jvp_jaxpr, length_effect
 from jaxedge.frontend.jaxprs import EquationRewrite, as_function, call_in_place_of
 
 Function = Callable[..., Any]
@@ -66,7 +66,7 @@ def _make_reversible(equation: Any) -> list[Any] | None:
         return [equation]
     if equation.primitive is not lax.while_p:
         return None
-    if _without_reports(equation.effects):
+    if _without_reports(equation.effects) - {length_effect}:
         # Recomputation would repeat the effect. JAX refuses the loop if the gradient needs it.
         return [equation]
     return [call_in_place_of(equation, _WhileLoop(**equation.params).with_derivative())]

@@ -1,5 +1,5 @@
 """Arrays whose length depends on the data, such as `x[mask]`. Importing a module registers its functions."""
 
-from jaxedge.frontend.selections import empty, functions, indexing
+from jaxedge.frontend.selections import empty, functions, indexing, sets
 
-__all__ = ["empty", "functions", "indexing"]
+__all__ = ["empty", "functions", "indexing", "sets"]

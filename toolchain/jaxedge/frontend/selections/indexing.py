@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxedge.base.errors import InputError
+from jaxedge.base.user_code import calling_line
 from jaxedge.frontend.dynamic.replacing import replaces
 from jaxedge.frontend.dynamic.short_selections import require_length
-from jaxedge.frontend.jax_internals import take_by_index
+from jaxedge.frontend.jax_internals import take_by_index, update_by_index
 from jaxedge.frontend.selections.lengths import length_of, selected, true_positions
 from jaxedge.frontend.symbolic_sizes import has_run_time_length, is_dynamic, proves
 
@@ -53,20 +55,33 @@ def coordinates(mask: Array) -> tuple[Array, ...]:
 def _take_by_mask(array: Any, index: Any, **options: Any) -> Any:
     array, items = jnp.asarray(array), _items(index)
     axes = _first_axes(array, items)
-    masks = {place: item for place, item in enumerate(items) if _is_mask(item)}
-    for place, mask in masks.items():
-        if mask.shape != (covered := array.shape[axes[place] : axes[place] + mask.ndim]):
-            raise IndexError(f"a mask of shape {mask.shape} does not match axes of shape {covered}")
-    (place, mask), *_ = masks.items()
+    (place, mask), *_ = _masks(array, items).items()
     others = [*items[:place], *items[place + 1 :]]
     is_basic = all(each is None or each is ... or isinstance(each, slice) for each in others)
     # An integer that is not beside the mask would send the selected axis to the front.
     if is_basic or (place == 0 and all(isinstance(each, int | slice) and type(each) is not bool for each in others)):
         return take_by_index(selected(array, mask, axes[place]), (*items[:place], slice(None), *items[place + 1 :]))
-    if any(mask.ndim == 0 for mask in masks.values()):
-        raise IndexError("a single run-time truth value cannot stand beside other arrays in an index")
-    spelled_out = [each for item in items for each in (coordinates(item) if _is_mask(item) else [item])]
-    return take_by_index(array, tuple(spelled_out), **options)
+    return take_by_index(array, _by_coordinates(array, items), **options)
+
+
+@replaces(update_by_index, when=lambda _, index, *__, **___: any(map(_is_mask, _items(index))))
+def _update_by_mask(array: Any, index: Any, *args: Any, **options: Any) -> Any:
+    return update_by_index(array, _by_coordinates(jnp.asarray(array), _items(index)), *args, **options)
+
+
+def _masks(array: Array, items: Sequence[Any]) -> dict[int, Array]:
+    """The traced ones, by their places in the index."""
+    masks, axes = {place: item for place, item in enumerate(items) if _is_mask(item)}, _first_axes(array, items)
+    for place, mask in masks.items():
+        if mask.shape != (covered := array.shape[axes[place] : axes[place] + mask.ndim]):
+            raise IndexError(f"a mask of shape {mask.shape} does not match axes of shape {covered}")
+    return masks
+
+
+def _by_coordinates(array: Array, items: Sequence[Any]) -> tuple[Any, ...]:
+    if any(mask.ndim == 0 for mask in _masks(array, items).values()):
+        raise InputError("one run-time truth value cannot be an index here", where=calling_line(), hint="use jnp.where")
+    return tuple(each for item in items for each in (coordinates(item) if _is_mask(item) else [item]))
 
 
 @replaces(take_by_index, when=lambda array, *_, **__: any(map(has_run_time_length, jnp.shape(array))))

@@ -15,33 +15,35 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 from jaxlib.mlir import ir
 
-from jaxedge.base.errors import InputError, JaxEdgeError, UnsupportedError
-from jaxedge.base.user_code import calling_line, raising_line
+from jaxedge.base.errors import InputError, JaxEdgeError, SourceLine, UnsupportedError
+from jaxedge.base.user_code import calling_line
 from jaxedge.frontend import jax_internals
 from jaxedge.frontend.selections.python_sizes import honest_comparisons, symbolic_len
 from jaxedge.frontend.selections.sameness import are_same
 from jaxedge.frontend.symbolic_sizes import RUN_TIME_LENGTH
 
 length_p = Primitive("jaxedge_length")
-"""Takes the symbol, the length and the count. With a mask and its padded positions too, it gives those that count."""
+"""Takes the count. With a mask and its padded positions too, it gives the positions that count."""
 length_p.multiple_results = True
 
 
 @length_p.def_effectful_abstract_eval
-def _types(*operands: Any, length: Any) -> tuple[list[Any], set[Any]]:
+def _types(count: Any, *selection: Any, symbol: Any, length: Any) -> tuple[list[Any], set[Any]]:
     # Without an effect, JAX would drop the equation where only the length is used.
-    return [jax.core.ShapedArray((length, 1), jnp.int32)] * (len(operands) > 3), {jax_internals.length_effect}
+    return [jax.core.ShapedArray((length, 1), jnp.int32)] if selection else [], {jax_internals.length_effect}
 
 
-def _lower(context: mlir.LoweringRuleContext, *operands: Any, length: Any) -> Any:
-    types = [ir.RankedTensorType.get([ir.ShapedType.get_dynamic_size(), 1], ir.IntegerType.get_signless(32))]
-    types *= len(context.avals_out)
+def _lower(context: mlir.LoweringRuleContext, *operands: Any, symbol: Any, length: Any) -> Any:
+    column = ir.RankedTensorType.get([ir.ShapedType.get_dynamic_size(), 1], ir.IntegerType.get_signless(32))
     return jax_internals.custom_call(
-        "jaxedge_length", result_types=types, operands=operands, has_side_effect=True
+        "jaxedge_length",
+        result_types=[column] * len(context.avals_out),
+        operands=[jax_internals.eval_dynamic_shape_as_tensor(context, (symbol, length)), *operands],
+        has_side_effect=True,
     ).results
 
 
-def _refuse_batches(*_: Any, length: Any) -> Any:
+def _refuse_batches(*_: Any, **__: Any) -> Any:
     raise UnsupportedError(
         "under jax.vmap, each element of the batch would select an array of another length",
         where=calling_line(),
@@ -64,7 +66,7 @@ class Length:
         return jax.core.min_dim(self.symbol - 1, self.bound)
 
     def bind(self, count: Array, *selection: Array) -> Any:
-        return length_p.bind(jnp.asarray(self.symbol), jnp.asarray(self.size), count, *selection, length=self.size)
+        return length_p.bind(count, *selection, symbol=self.symbol, length=self.size)
 
 
 @dataclass(frozen=True)
@@ -100,35 +102,34 @@ def collecting(lengths: Lengths) -> Iterator[Sequence[Length]]:
         with _cache_key(_latest_key), lengths.until_traced:
             yield lengths.made
     except JaxEdgeError as error:
-        if error.__cause__ and (explained := _explained(error.__cause__, lengths)):
-            raise explained from error.__cause__
+        is_about_branches = "branches" in error.message and RUN_TIME_LENGTH.search(str(error.__cause__))
+        if is_about_branches or RUN_TIME_LENGTH.search(error.message):
+            raise _explained(error, lengths) from error.__cause__
         raise
     finally:
         _lengths.reset(token)
         lengths.selections.clear()
 
 
-def _explained(error: BaseException, lengths: Lengths) -> JaxEdgeError | None:
-    """For JAX's complaints about shapes."""
-    text = str(error).strip().partition("\n")[0]
-    if not RUN_TIME_LENGTH.search(str(error)) or not isinstance(error, TypeError | ValueError | IndexError):
-        return None
+def _explained(error: JaxEdgeError, lengths: Lengths) -> JaxEdgeError:
+    """For a complaint about shapes, of JAX's or of autograph's."""
+    if re.search(r"carry|branches|body_fun|changes in a loop|on a run-time condition", error.message):
+        return escaping_length(error.where)
+    text = re.sub(r"^\w+Error: ", "", error.message.partition("\n")[0])
     for number, length in reversed(list(enumerate(lengths.made, 1))):
         text = text.replace(str(length.size), f"length{number}")
-    if re.search("carry|branches|body_fun", text):
-        return escaping_length(raising_line(error))
     return InputError(
         f"the length of a selection depends on the data, and may not fit here: {text}",
-        where=raising_line(error),
+        where=error.where,
         hint="select all the arrays with one mask, or keep their shapes with jnp.where or jax.lax.dynamic_slice",
     )
 
 
-def escaping_length(where: Any) -> UnsupportedError:
+def escaping_length(where: SourceLine | None) -> UnsupportedError:
     return UnsupportedError(
         "an array whose length depends on the data cannot leave the branch, or the trip of a loop, that selects it",
         where=where,
-        hint="carry the mask and select afterwards, or keep the shape with jnp.where",
+        hint="carry a mask and select with it afterwards; under jax.grad of a loop, write jnp.sum(x, where=mask)",
     )
 
 

@@ -30,9 +30,9 @@ def _assertion(graph: Reader, source: Source) -> Sequence[Value]:
 @rule("@jaxedge_length")
 def _length(graph: Reader, source: Source) -> Sequence[Value]:
     graph.has_lengths = True
-    symbol, size, count, *selection = source.operands
-    shapes = [(*graph.sizes.known(size), 1)] if selection else []
-    for length in variables_of(*graph.sizes.known(symbol)):
+    (symbol, size), (count, *selection) = graph.sizes.known(source.operands[0]), source.operands[1:]
+    shapes = [(size, 1)] if selection else []
+    for length in variables_of(symbol):
         return graph.add("length", [count, *selection], [(shape, INT32) for shape in shapes], length=length)
     return [graph.full(shape, 0, INT32) for shape in shapes]  # Its bound is zero.
 
