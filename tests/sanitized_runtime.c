@@ -67,7 +67,7 @@ static void echo_array(bool is_dynamic) {
     static int32_t sizes[2];
     static const int32_t largest[] = {3, 2};
     const jaxedge_runner_array array = {
-        "input x", "<i2", "(3, 2)", data, sizeof data, false, 2, 2, is_dynamic ? sizes : NULL, largest,
+        "input x", "<i2", "(3, 2)", data, sizeof data, false, 2, 2, is_dynamic ? sizes : NULL, largest, NULL,
     };
     npy_read(&array);
     npy_write(&array);

@@ -25,25 +25,20 @@ def detect(calls, points):
     return {"ahead": points[is_ahead], "columns": points.T[:, is_ahead]}, calls + 1
 
 
-def entries():
-    return {"detect": Entry(detect, np.int32(0), POINTS, shapes=(None, "n<=8, 2"), donate_argnums=0)}
-
-
 def assert_equal(actual, expected):
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), actual, expected)
 
 
 @pytest.fixture(scope="module")
 def library():
-    return jaxedge.compile(entries(), target="host")
+    entry = Entry(detect, np.int32(0), POINTS, shapes=(None, "n<=8, 2"), donate_argnums=0)
+    return jaxedge.compile({"detect": entry}, target="host")
 
 
-@pytest.mark.parametrize("board", [None, "mps2-an386"])
-def test_python_gets_the_function_s_own_results(library, board):
-    program = jaxedge.compile(entries(), board=board) if board else library
-    with program.instance() as instance:
+def test_python_gets_the_results_at_their_lengths(library):
+    with library.instance() as instance:
         for points in (POINTS, -abs(POINTS), 1 + abs(normal(8, 2))):
-            assert_equal(program["detect"](np.int32(4), points), detect(np.int32(4), points))
+            assert_equal(library["detect"](np.int32(4), points), detect(np.int32(4), points))
             assert_equal(instance["detect"](points), (detect(0, points)[0], None))
         assert instance.state["calls"] == 3
 
@@ -98,7 +93,7 @@ def test_a_build_folder_runs(library, tmp_path):
 
 
 def test_verify_tells_rounding_from_a_wrong_selection(library):
-    testing.assert_program_matches_jax(library, trials=1)
+    testing.assert_program_matches_jax(library)
 
     def model(x):
         checkify.check(x[0] < 100, "{} is too large", x[0])

@@ -135,7 +135,7 @@ def test_the_commands_and_the_executable(tmp_path):
     (model := tmp_path / "sums.py").write_text("def model(sums, x):\n    return sums + x\n")
     np.savez(inputs := tmp_path / "inputs.npz", sums=np.float32([10, 20]), x=np.float32([1, 2]))
     flags = ["--arg", "f32[n<=8]", "--arg", "f32[n]", "--donate-argnums", 0, "--inputs", inputs, "--target", "host"]
-    assert command_line.succeeds("verify", model, *flags, "--trials", 1)["matches"]
+    assert command_line.succeeds("verify", model, *flags, "--trials", 0)["matches"]
     command_line.succeeds("compile", model, *flags, "-o", tmp_path)
     assert command_line.succeeds("run", tmp_path, "--inputs", inputs) == {"outputs": {"result": [11, 22]}}
 

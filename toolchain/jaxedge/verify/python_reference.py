@@ -49,8 +49,8 @@ class PythonReference:
         values = traced.signature.dimensions_for(inputs)
         try:
             return traced.signature.padded(self._call(inputs, traced.input_types_at(values)), values)
-        except _Abandoned as reason:
-            self._abandoned = str(reason)
+        except _Abandoned as abandoned:
+            self._abandoned = str(abandoned)
         except checkify.JaxRuntimeError as error:
             raise ReferenceCheckError(str(error)) from error
         except Exception as error:

@@ -142,6 +142,7 @@ def as_stand_ins(value: Any, tree: PyTreeDef) -> Any:
     node = tree.node_data()
     if node is None or not _holds(tree, StandIn):
         return value
+    own: PyTreeDef
     entries, own = jax.tree_util.tree_flatten_with_path(value, is_leaf=_below_root())
     if own.node_data() is None or len(entries) != len(tree.children()):
         return value
