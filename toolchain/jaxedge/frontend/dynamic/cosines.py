@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy import fft
 
-from jaxedge.frontend.dynamic.fourier import as_real, resized
+from jaxedge.frontend.dynamic.fourier import as_real, with_length
 from jaxedge.frontend.dynamic.replacing import replaces
 from jaxedge.frontend.symbolic_sizes import is_dynamic
 
@@ -61,7 +61,7 @@ def _along_axes(
         return lax.complex(*(_along_axes(transform, part, type, s, axes, norm) for part in (x.real, x.imag)))
     x = x.astype(np.float64 if x.dtype.itemsize == 8 else np.float32)
     for axis, size in zip(axes, sizes if s is None else s, strict=True):
-        x = jnp.moveaxis(transform(jnp.moveaxis(resized(x, axis, size), axis, -1), norm == "ortho"), -1, axis)
+        x = jnp.moveaxis(transform(jnp.moveaxis(with_length(x, axis, size), axis, -1), norm == "ortho"), -1, axis)
     return x
 
 

@@ -19,6 +19,7 @@ from jaxedge.frontend.jax_internals import (
     lowering_rule,
     transpose_fft,
 )
+from jaxedge.frontend.linalg.arrays import resized
 from jaxedge.frontend.symbolic_sizes import is_dynamic, require_at_least
 
 _Kind = lax.FftType
@@ -43,10 +44,12 @@ def _lower(context: Any, x: ir.Value, *, fft_type: lax.FftType, fft_lengths: Seq
 FFT_RULE = (lax.fft_p, _lower)
 
 
-def resized(x: Array, axis: int, size: Any) -> Array:
-    """Cut short, or filled up with zeros."""
-    change = [(0, size - x.shape[axis] if each == axis % x.ndim else 0, 0) for each in range(x.ndim)]
-    return x if size == x.shape[axis] else lax.pad(x, jnp.zeros((), x.dtype), change)
+def with_length(x: Array, axis: int, size: Any) -> Array:
+    return resized(x, [size if each == axis % x.ndim else old for each, old in enumerate(x.shape)])
+
+
+def as_inexact(x: Any, *others: Any) -> Array:
+    return jnp.asarray(x, jnp.result_type(x, *others, float))
 
 
 def as_real(size: Any, like: Array) -> Array:
@@ -94,7 +97,7 @@ def _along_axes(kind: lax.FftType, a: Any, s: Any = None, axes: Any = None, norm
     is_inverse = kind in (_Kind.IFFT, _Kind.IRFFT)
     kinds = [_Kind.IFFT if is_inverse else _Kind.FFT] * (len(axes) - 1) + [kind]
     for axis, size, own in [*zip(axes, sizes, kinds, strict=True)][:: 1 if is_inverse else -1]:
-        x = resized(x, axis, size // 2 + 1 if own == _Kind.IRFFT else size)
+        x = with_length(x, axis, size // 2 + 1 if own == _Kind.IRFFT else size)
         x = jnp.moveaxis(lax.fft(jnp.moveaxis(x, axis, -1), own, (size,)), -1, axis)
     if power := _NORM_POWERS[norm]:
         x *= (as_real(math.prod(sizes), x) ** (power if is_inverse else -power)).astype(x.dtype)

@@ -8,16 +8,12 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy import signal
 
-from jaxedge.frontend.dynamic.fourier import as_real, resized
+from jaxedge.frontend.dynamic.fourier import as_inexact, as_real, with_length
 from jaxedge.frontend.dynamic.replacing import original, replaces
 from jaxedge.frontend.symbolic_sizes import is_dynamic, proves, require_at_least, upper_bound
 
 _DEFAULT_SEGMENT = 256
 _PADDING_MODES = {"zeros": "constant", "constant": "edge", "even": "reflect", "odd": "reflect"}
-
-
-def _inexact(x: Any, *others: Any) -> Array:
-    return jnp.asarray(x, jnp.result_type(x, *others, float))
 
 
 def _has_dynamic_axis(axis: int, *arrays: Any) -> bool:
@@ -46,11 +42,11 @@ def _valid_convolution(in1: Any, in2: Any, mode: str, axes: Any = None) -> Any:
 def _detrend(data: Any, axis: int = -1, type: str = "linear", bp: Any = 0, overwrite_data: None = None) -> Any:
     if type != "linear" or overwrite_data is not None or not _has_dynamic_axis(axis, data) or np.min(bp, initial=0) < 0:
         return NotImplemented
-    x = jnp.moveaxis(_inexact(data), axis, -1)
+    x = jnp.moveaxis(as_inexact(data), axis, -1)
     starts = np.union1d(0, bp).astype(int).tolist()
     require_at_least(x.shape[-1], starts[-1])
     pieces = [_without_line(x[..., start:stop]) for start, stop in zip(starts, [*starts[1:], None], strict=True)]
-    return jnp.moveaxis(resized(jnp.concatenate(pieces, -1), -1, x.shape[-1]), -1, axis)
+    return jnp.moveaxis(with_length(jnp.concatenate(pieces, -1), -1, x.shape[-1]), -1, axis)
 
 
 def _without_line(x: Array) -> Array:
@@ -77,7 +73,7 @@ def _segments(x: Array, length: int, noverlap: int | None, is_padded: bool = Fal
     if length < 1 or step < 1:
         raise ValueError("nperseg must be positive, and noverlap must be less than nperseg")
     if is_padded:
-        x = resized(x, -1, x.shape[-1] + (length - x.shape[-1]) % step % length)
+        x = with_length(x, -1, x.shape[-1] + (length - x.shape[-1]) % step % length)
     shape = ((x.shape[-1] - length) // step + 1, length)
     places = lax.broadcasted_iota(np.int32, shape, 0) * step + lax.broadcasted_iota(np.int32, shape, 1)
     return jnp.take(x, places, -1, mode="clip"), step
@@ -111,7 +107,7 @@ def _stft(
 ) -> Any:
     if not _has_dynamic_axis(axis, x) or boundary not in (None, *_PADDING_MODES):
         return NotImplemented
-    x, axis = jnp.moveaxis(_inexact(x), axis, -1), axis % jnp.ndim(x)
+    x, axis = jnp.moveaxis(as_inexact(x), axis, -1), axis % jnp.ndim(x)
     length = _segment_length(window, nperseg, x.shape[-1])
     segments, step = _segments(_extended(x, length // 2, boundary) if boundary else x, length, noverlap, padded)
     segments, detrend = _detrended(segments, detrend, axis)
@@ -143,10 +139,10 @@ def _csd(
         return NotImplemented
     if average not in ("mean", "median"):
         raise ValueError(f'average must be "median" or "mean", not {average!r}')
-    signals, axis = [jnp.moveaxis(_inexact(each, *given), axis, -1) for each in given], axis % jnp.ndim(x)
+    signals, axis = [jnp.moveaxis(as_inexact(each, *given), axis, -1) for each in given], axis % jnp.ndim(x)
     length = _segment_length(window, nperseg, signals[0].shape[-1])
     longer = jax.core.max_dim(signals[0].shape[-1], signals[-1].shape[-1])
-    cut = [_detrended(_segments(resized(each, -1, longer), length, noverlap)[0], detrend, axis) for each in signals]
+    cut = [_detrended(_segments(with_length(each, -1, longer), length, noverlap)[0], detrend, axis) for each in signals]
     (first, detrend), second = cut[0], None if y is None else cut[1][0]
     frequencies, spectra = original(signal.csd)(
         first, second, fs, window, length, 0, nfft, detrend, return_onesided, scaling

@@ -1,11 +1,13 @@
 """The steps that the algorithms share. All of them work on one matrix, and count in 32 bits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array, core, lax
+
+from jaxedge.frontend.symbolic_sizes import proves, upper_bound
 
 State = TypeVar("State")
 Position = Array | int
@@ -48,12 +50,45 @@ def when(condition: Array, step: Callable[[State], State], state: State) -> Stat
     )[1]
 
 
+def resized(x: Array, shape: Sequence[Any]) -> Array:
+    """Cut short, or filled up with zeros."""
+    changes = [(0, new - old, 0) for old, new in zip(x.shape, shape, strict=True)]
+    return x if tuple(shape) == x.shape else lax.pad(x, jnp.zeros((), x.dtype), changes)
+
+
+def at_least(x: Array, least: Any, axes: Iterable[int]) -> Array:
+    """Filled up with zeros along those of `axes` that are dynamic, so that JAX can tell that they are long enough."""
+    shape = list(x.shape)
+    for axis in axes:
+        if not isinstance(shape[axis], int):
+            shape[axis] = core.max_dim(shape[axis], least)
+    return resized(x, shape)
+
+
+def is_wide(matrix: Array) -> bool:
+    """Where only the run can tell, the bounds decide."""
+    rows, columns = matrix.shape[-2:]
+    if proves(lambda: rows >= columns) or proves(lambda: rows <= columns):
+        return not proves(lambda: rows >= columns)
+    return upper_bound(rows) < upper_bound(columns)
+
+
+def made_tall(matrix: Array) -> Array:
+    """With rows of zeros, at the sizes where it has fewer rows than columns."""
+    return resized(matrix, (*matrix.shape[:-2], core.max_dim(*matrix.shape[-2:]), matrix.shape[-1]))
+
+
 def span(x: Array, start: Position, count: int, axis: int = 0) -> Array:
-    return lax.dynamic_slice_in_dim(x, as_index(start), count, axis, allow_negative_indices=False)
+    """An axis may be too short for it at the sizes where the loop around it has no trip."""
+    return lax.dynamic_slice_in_dim(
+        at_least(x, count, [axis]), as_index(start), count, axis, allow_negative_indices=False
+    )
 
 
 def put_span(x: Array, start: Position, values: Array, axis: int = 0) -> Array:
-    return lax.dynamic_update_slice_in_dim(x, values, as_index(start), axis, allow_negative_indices=False)
+    roomy = at_least(x, values.shape[axis], [axis])
+    updated = lax.dynamic_update_slice_in_dim(roomy, values, as_index(start), axis, allow_negative_indices=False)
+    return resized(updated, x.shape)
 
 
 def take(x: Array, position: Position, axis: int = 0) -> Array:
@@ -87,12 +122,14 @@ def reorder(x: Array, order: Array, axis: int = 0) -> Array:
 
 
 def sorting_order(keys: Array) -> Array:
-    return lax.sort_key_val(keys, positions(len(keys)))[1]
+    return lax.sort_key_val(keys, positions(keys.shape[0]))[1]
 
 
 def diagonal(matrix: Array, below: int = 0) -> Array:
     rows, columns = matrix.shape
-    count = min(rows - below, columns)
+    count = core.min_dim(rows - below, columns)
+    if not isinstance(columns, int) or not isinstance(count, int):  # A slice's step cannot be dynamic.
+        return reorder(matrix.reshape(-1), (positions(count) + below) * columns + positions(count))
     return matrix.reshape(-1)[below * columns :: columns + 1][:count]
 
 
@@ -166,7 +203,7 @@ def leading_phases(vectors: Array) -> Array:
     """For each column, the phase of the first element that is nearly its largest. Rounding then breaks no ties."""
     sizes = squared(vectors)
     leaders = lax.argmax((sizes >= 0.99 * sizes.max(0)).astype(np.int32), 0, np.int32)
-    return phase(jnp.where(positions(len(vectors))[:, None] == leaders, vectors, 0).sum(0))
+    return phase(jnp.where(positions(vectors.shape[0])[:, None] == leaders, vectors, 0).sum(0))
 
 
 def givens(x: Array, y: Array) -> tuple[Array, Array, Array]:

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxedge.frontend.linalg.arrays import norm, positions, precision, put, repeat, scale_of, swap, take
+from jaxedge.frontend.linalg.arrays import as_index, norm, positions, precision, put, repeat, scale_of, swap, take
 
 _BALANCING_SWEEPS = 50
 
@@ -12,7 +12,7 @@ _Arrays = tuple[Array, ...]
 
 def isolate_eigenvalues(a: Array) -> _Arrays:
     """Permutes towards a triangle. Gives the matrix, the order, and the first and last row that are still coupled."""
-    size = len(a)
+    size = a.shape[0]
     index = positions(size)
 
     def step(state: _Arrays) -> _Arrays:
@@ -27,7 +27,7 @@ def isolate_eigenvalues(a: Array) -> _Arrays:
         first, last = first + rises, last - sinks.astype(last.dtype)
         return a, swap(order, source, place), first, last, sinks | rises, steps + 1
 
-    start: _Arrays = (a, index, jnp.int32(0), jnp.int32(size - 1), jnp.asarray(True), jnp.int32(0))
+    start: _Arrays = (a, index, jnp.int32(0), as_index(size - 1), jnp.asarray(True), jnp.int32(0))
     # Each step takes a row away, so the count never ends the loop. It shows the limit to the worst case.
     return lax.while_loop(lambda state: state[4] & (state[2] < state[3]) & (state[5] < size), step, start)[:4]
 
@@ -35,7 +35,7 @@ def isolate_eigenvalues(a: Array) -> _Arrays:
 def balance(a: Array, first: Array, last: Array) -> _Arrays:
     """Evens out each coupled row with its column. Gives `a * scales / scales[:, None]` and the scales."""
     epsilon, tiny = precision(a)
-    inside = (positions(len(a)) >= first) & (positions(len(a)) <= last)
+    inside = (positions(a.shape[0]) >= first) & (positions(a.shape[0]) <= last)
 
     def even_out(i: Array, state: _Arrays) -> _Arrays:
         a, scales, changed = state
@@ -51,5 +51,5 @@ def balance(a: Array, first: Array, last: Array) -> _Arrays:
     def sweep(state: _Arrays) -> _Arrays:
         return *repeat(first, last + 1, even_out, (*state[:2], jnp.asarray(False))), state[3] + 1
 
-    start: _Arrays = (a, jnp.ones(len(a), a.real.dtype), jnp.asarray(True), jnp.int32(0))
+    start: _Arrays = (a, jnp.ones(a.shape[0], a.real.dtype), jnp.asarray(True), jnp.int32(0))
     return lax.while_loop(lambda state: state[2] & (state[3] < _BALANCING_SWEEPS), sweep, start)[:2]

@@ -82,12 +82,12 @@ def _split_pairs(form: Array, basis: Array, values: Array) -> _Arrays:
         return when(imaginary > 0, split, state)
 
     start: _Arrays = (form.astype(values.dtype), basis.astype(values.dtype))
-    return repeat(0, len(form) - 1, step, start)
+    return repeat(0, form.shape[0] - 1, step, start)
 
 
 def _triangle_vectors(upper: Array, values: Array) -> Array:
     """Back substitution for all the vectors at once. `values` stands for the diagonal."""
-    size = len(upper)
+    size = upper.shape[0]
     epsilon, tiny = precision(upper)
     floors = jnp.maximum(epsilon * magnitude(values), tiny / epsilon)
 

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, core, lax
 
 from jaxedge.frontend.linalg.arrays import (
+    at_least,
     block,
     divide,
     entry,
@@ -80,7 +81,8 @@ def _lu_unrolled(a: Array) -> tuple[Array, Array, Array]:
 
 
 def pivots_to_permutation(pivots: Array, *, permutation_size: int) -> Array:
-    return repeat(0, pivots.shape[0], lambda k, order: swap(order, k, take(pivots, k)), positions(permutation_size))
+    start = at_least(positions(permutation_size), 1, [0])
+    return repeat(0, pivots.shape[0], lambda k, order: swap(order, k, take(pivots, k)), start)
 
 
 def cholesky(a: Array) -> Array:

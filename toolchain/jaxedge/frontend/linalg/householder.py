@@ -113,5 +113,5 @@ def tridiagonal(a: Array, *, lower: bool) -> tuple[Array, Array, Array, Array]:
         stored, middle, beside, taus = map(jnp.flip, tridiagonal(jnp.flip(a), lower=True))
         return stored, middle, beside, taus
     reduced, taus = hessenberg(hermitian(a))
-    stored = jnp.where(jnp.tri(len(a), dtype=bool), hermitian(reduced), a)
+    stored = jnp.where(jnp.tri(a.shape[0], dtype=bool), hermitian(reduced), a)
     return stored, diagonal(reduced).real, diagonal(reduced, 1).real, taus

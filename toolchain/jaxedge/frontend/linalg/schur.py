@@ -1,10 +1,11 @@
 """The Schur form, by shifted QR steps. The shifts are LAPACK's, so that eigenvalues tend to come in its order."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, core, lax
 
 from jaxedge.frontend.linalg import householder
 from jaxedge.frontend.linalg.arrays import (
+    as_index,
     block,
     diagonal,
     divide,
@@ -46,12 +47,12 @@ def schur(a: Array, *, compute_schur_vectors: bool) -> _Arrays:
 
 def triangularize(a: Array) -> _Arrays:
     """The form, the vectors and whether they converged. A real form keeps a 2x2 block for each conjugate pair."""
-    size = len(a)
+    size = a.shape[0]
     if size == 1:
         return a, jnp.ones_like(a), jnp.asarray(True)
     reduced, taus = householder.hessenberg(a)
     largest_block = 1 if is_complex(a) else 2
-    limit = _SWEEPS_PER_EIGENVALUE * max(size, 10)
+    limit = _SWEEPS_PER_EIGENVALUE * core.max_dim(size, 10)
 
     def step(state: _Arrays) -> _Arrays:
         form, vectors, last, sweeps, steps = state
@@ -66,7 +67,7 @@ def triangularize(a: Array) -> _Arrays:
     # A border of zeros lets the last reflector of a sweep be as wide as the others.
     form = jnp.pad(jnp.triu(reduced, -1), (0, 1))
     vectors = jnp.pad(householder.product(reduced, taus, below=1), ((0, 0), (0, 1)))
-    start: _Arrays = (form, vectors, jnp.int32(size - 1), jnp.int32(0), jnp.int32(0))
+    start: _Arrays = (form, vectors, as_index(size - 1), jnp.int32(0), jnp.int32(0))
     # The count of all steps never ends the loop. It shows the limit to the worst case.
     form, vectors, last, _, _ = lax.while_loop(
         lambda state: (state[2] > 0) & (state[3] < limit) & (state[4] < size * limit), step, start
@@ -85,7 +86,7 @@ def _block_start(form: Array, last: Array) -> Array:
     total = nonzero(jnp.maximum(below, above) + jnp.maximum(gap, corner))
     floor = tiny / epsilon
     harmless = below * (above / total) <= jnp.maximum(floor, epsilon * corner * (gap / total))
-    row = positions(len(below)) + 1
+    row = positions(below.shape[0]) + 1
     return jnp.where(((below <= floor) | (small & harmless)) & (row <= last), row, 0).max()
 
 
@@ -139,7 +140,9 @@ def _sweep(form: Array, vectors: Array, first: Array, last: Array, sweeps: Array
 
         form = reflect(reflect(form, 0, v, tau.conj()), 1, v.conj(), tau)
         # What rounding leaves of the bulge must go. The first step has none, and clears the border instead.
-        form = put_block(form, k + 1, jnp.where(k == first, len(vectors), k - 1), jnp.zeros((width - 1, 1), form.dtype))
+        form = put_block(
+            form, k + 1, jnp.where(k == first, vectors.shape[0], k - 1), jnp.zeros((width - 1, 1), form.dtype)
+        )
         return form, reflect(vectors, 1, v.conj(), tau)
 
     state: _Arrays = (form, vectors)

@@ -12,7 +12,9 @@ from jaxedge.frontend.linalg.arrays import (
     adjoint,
     diagonal,
     givens,
+    is_wide,
     leading_phases,
+    made_tall,
     norm,
     normalized,
     or_nan,
@@ -50,7 +52,7 @@ def eigh(a: Array, *, lower: bool, subset_by_index: _Subset = None) -> tuple[Arr
 
 def _diagonalize(middle: Array, beside: Array, rows: Array) -> _Arrays:
     """Implicit QL steps on a tridiagonal matrix of about unit size. `rows` takes the same rotations."""
-    size = len(middle)
+    size = middle.shape[0]
     if size == 1:
         return middle, rows, jnp.asarray(True)
     epsilon, _ = precision(middle)
@@ -107,18 +109,21 @@ def svd(a: Array, *, full_matrices: bool, compute_uv: bool, subset_by_index: _Su
     if rows == 0 or columns == 0:
         values = jnp.zeros(0, a.real.dtype)
         left, right = (jnp.eye(size, size if full_matrices else 0, dtype=a.dtype) for size in a.shape)
-    elif rows < columns:
-        values, right, left = _tall_svd(adjoint(a), full_matrices)
+    elif is_wide(a):
+        values, right, left = _tall_svd(made_tall(adjoint(a)), full_matrices)
     else:
-        values, left, right = _tall_svd(a, full_matrices)
-    if subset_by_index not in (None, (0, len(values))):
+        values, left, right = _tall_svd(made_tall(a), full_matrices)
+    if subset_by_index not in (None, (0, values.shape[0])):
         subset = slice(*subset_by_index or ())
         values, left, right = values[subset], left[:, subset], right[:, subset]
     return (values, left, adjoint(right)) if compute_uv else (values,)
 
 
 def _tall_svd(a: Array, full_matrices: bool) -> _Arrays:
-    """Jacobi rotations on the triangle of a pivoted QR, which makes them converge in a few sweeps."""
+    """Jacobi rotations on the triangle of a pivoted QR, which makes them converge in a few sweeps.
+
+    No step mixes rows of zeros at the bottom with the others, so the vectors of the rows above come first.
+    """
     rows, columns = a.shape
     a, scale, finite = normalized(a)
     reflectors, pivots, taus = householder.factor_pivoted_qr(a, jnp.zeros(columns, np.int32))
@@ -138,9 +143,9 @@ def _tall_svd(a: Array, full_matrices: bool) -> _Arrays:
 
 def _orthogonalize_rows(a: Array) -> _Arrays:
     """`rotations @ a`, whose rows are orthogonal, and `rotations`."""
-    size = len(a)
+    size = a.shape[0]
     epsilon, tiny = precision(a)
-    tolerance = epsilon * size**0.5
+    tolerance = epsilon * (size**0.5 if isinstance(size, int) else lax.sqrt(jnp.asarray(size, a.real.dtype)))
 
     def treat_pair(i: Array, j: Array, state: _Arrays) -> _Arrays:
         one, other = take(state[0], i), take(state[0], j)
