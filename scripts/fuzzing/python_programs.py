@@ -9,14 +9,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
 
 import jaxedge
 from fuzzing.python_sources import HEADER, source
 from jaxedge.base.errors import UnsupportedError
-from jaxedge.frontend.autograph import convert
 
-_PROGRAMS_IN_A_BINARY = 20
+_PROGRAMS_IN_A_BINARY = 10
 _TOLERANCE = 5e-5
 """A result is a float32 sum of up to about a thousand positive terms."""
 _MOST_REFUSED = 0.02
@@ -46,31 +44,24 @@ def _reproducer(seed: int, problem: object) -> str:
 
 
 def _check(functions: dict[int, Callable[..., Any]], target: str, refusals: list[str]) -> Iterator[str]:
-    # Each is converted by itself, so that one refusal does not hide the others.
-    staged = {}
-    for seed, function in functions.items():
-        try:
-            staged[seed] = jaxpr_as_fun(jax.make_jaxpr(convert(function))(*_INPUTS[0]))
-        except Exception as error:
-            if isinstance(error, UnsupportedError) and error.where:
-                refusals.append(_reproducer(seed, error))
-            else:
-                yield _reproducer(seed, f"{type(error).__name__}: {error}")
-    yield from _compare(staged, functions, target)
+    def model(x: Any, n: Any) -> list[Any]:
+        return [each(x, n) for each in functions.values()]
 
-
-def _compare(
-    staged: dict[int, Callable[..., Any]], functions: dict[int, Callable[..., Any]], target: str
-) -> Iterator[str]:
+    seeds = list(functions)
     try:
-        program = jaxedge.compile(lambda x, n: [each(x, n) for each in staged.values()], *_INPUTS[0], target=target)
+        program = jaxedge.compile(model, *_INPUTS[0], target=target, autograph=True)
         results = [program(*arguments) for arguments in _INPUTS]
     except Exception as error:
-        for seed, each in staged.items():
-            alone = len(staged) == 1
-            yield from [_reproducer(seed, repr(error))] if alone else _compare({seed: each}, functions, target)
+        if len(seeds) > 1:
+            # One refusal must not hide the others.
+            for seed in seeds:
+                yield from _check({seed: functions[seed]}, target, refusals)
+        elif isinstance(error, UnsupportedError) and error.where:
+            refusals.append(_reproducer(seeds[0], error))
+        else:
+            yield _reproducer(seeds[0], f"{type(error).__name__}: {error}")
         return
-    for i, seed in enumerate(staged):
+    for i, seed in enumerate(seeds):
         for (x, n), result in zip(_INPUTS, results, strict=True):
             got, wanted = np.hstack(result[i]), np.hstack(functions[seed](x.copy(), n))
             if not np.allclose(got, wanted, rtol=_TOLERANCE, atol=0):

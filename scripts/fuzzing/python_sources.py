@@ -13,6 +13,8 @@ import numpy as np
 REALS = np.array([0.1, 0.7, 1e-3, 1e9 + 0.3, 2.5, -0.3])
 WHOLES = np.array([3, -7, 2**40 + 1, 0, 11, 2**31])
 LISTED = [0.3, 2, 1e10, -0.7, 5]
+TAPS = np.arange(1, 13, dtype=np.float32) / 8
+WORDS = [(2654435761 * i) % 2**32 for i in range(1, 101)]
 
 
 def squashed(value):
@@ -23,6 +25,16 @@ def folded(value, modulus):
     if value % 2:
         return value * value % modulus
     return -value // 3
+
+
+def bump(array, at, limit):
+    if limit > 1.5:
+        array[at % 8] += 1
+
+
+def bump_some(array, count):
+    for i in range(count):
+        bump(array, i, 1 + i % 2)
 """
 _MOST_DEPTH = 3
 _MOST_TRIPS = 400
@@ -32,6 +44,8 @@ _REALS = ("0.1", "0.7", "0.01", "0.3", "1.1", "2.5", "1e-3")
 class _Writer:
     def __init__(self, seed: int) -> None:
         self._random = random.Random(seed)
+        self._uses_arrays = seed % 2 == 1
+        """Whether it also draws windows, masks and other code on run-time values."""
         self._names = 0
         self.lines: list[str] = []
         self._indices: list[str] = []
@@ -106,7 +120,51 @@ class _Writer:
     def _add(self, depth: int, line: str) -> None:
         self.lines.append("    " * (depth + 1) + line)
 
+    def _place(self) -> str:
+        """A run-time integer, which may lie beyond either end of the arrays."""
+        index = self._index()
+        return self._pick(
+            "n", "(n - 4)", "(2 * n)", "-n", f"(n + {index} % 7)", f"int(x[{index} % 8] * 5)", "(3 * n - 10)"
+        )
+
+    def _window(self) -> str:
+        place, length = self._place(), self._random.randint(1, 4)
+        return self._pick(
+            f"{place} : {place} + {length}",
+            f"{place} - {length} : {place}",
+            f"{place} * {length} : ({place} + 1) * {length}",
+            f"{place} : {place} + {length + 1} : 2",
+            f"{place} + {length} : {place} : -1",
+        )
+
+    def _mask(self) -> str:
+        limit = self._pick("1.25", "1.5", "3", f"x[{self._index()} % 8]", "1 + n / 4")
+        return self._pick(f"x > {limit}", f"~(x > {limit})", f"(x < {limit}) & (np.arange(8) != n)")
+
+    def _array_use(self) -> str:
+        window, other, mask, index = self._window(), self._window(), self._mask(), self._index()
+        inside = self._pick("n", f"({index} % 6)", f"({self._place()} % 6)")
+        return self._pick(
+            f"total += {self._pick('x', 'TAPS')}[{window}].sum()",
+            f"total += np.sum(np.sqrt(x[{window}]) * x[{window}]) + sum(x[{other}])",
+            f"total += x.reshape(2, 4)[n % 3 - 1 : n % 3 + 1, {window}].sum()",
+            f"total += x[{inside} : {inside} + 3] @ TAPS[:3] + np.median(x[{inside} : {inside} + 4])",
+            f"y[{window}] {self._pick('= 1.5', '+= 1', f'+= x[{window}]', f'= x[{window}] * 2')}",
+            f"y[{inside} : {inside} + 3] {self._pick('=', '+=')} TAPS[1:4]",
+            f"y[{self._pick(':{}', '{}:').format(self._place())}] {self._pick('=', '+=')} 1",
+            f"y[{mask}] {self._pick('= 1.25', '+= 1', '*= 1.001', f'= np.sqrt(x[{mask}])', f'+= x[{mask}]')}",
+            self._pick(f"bump(y, {self._place()}, x[{index} % 8])", "bump_some(y, n)"),
+            f"total += {self._pick('math.sqrt', 'np.exp', 'math.atan', 'np.log1p')}(x[{index} % 8])",
+            self._pick(
+                f"word = WORDS[(word ^ int(x[{index} % 8] * 64)) % 100] ^ (word >> 8)",
+                "word = (word >> 1) ^ 0xEDB88320 if word & 1 else word >> 1",
+                "word = (~word * 33 + int(n)) & 0xFFFFFFFF",
+            ),
+        )
+
     def _use(self) -> str:
+        if self._uses_arrays and self._random.random() < 0.6:
+            return self._array_use()
         return self._pick(
             f"total += x[{self._whole()} % 8] * squashed({self._real()})",
             f"y[{self._whole()} % 8] += 1 + {self._real()} % 1",
@@ -199,7 +257,8 @@ def source(seed: int) -> str:
         f"def program_{seed}(x, n):",
         "    total, y = x[0], x * 1",
         "    count, state, time, gain = 0, 1, 0.0, 1.0",
+        "    word = int(n) ^ 0xFFFFFFFF",
         *writer.lines,
-        "    return total + squashed(time + gain) + (count + state) % 5, y",
+        "    return total + squashed(time + gain) + (count + state) % 5 + word % 7, y",
     ]
     return "\n".join(lines) + "\n"

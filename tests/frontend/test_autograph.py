@@ -335,7 +335,7 @@ def appending(x, n):
 
 
 def aliased(x, n):
-    y = x
+    y = x.reshape(2, 2)
     y[0] = 1
     return x  # here
 

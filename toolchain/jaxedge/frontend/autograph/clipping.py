@@ -21,10 +21,13 @@ from jaxedge.frontend.autograph.values import is_numeric
 from jaxedge.frontend.effects.checks_on_use import check
 
 _ELEMENTWISE = {"abs", "astype", "asarray", "array", "clip", "copy", "round", "where", "real", "imag"}
+_OPERATORS = {
+    "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and_", "or_", "xor", "eq", "ne",
+    "lt", "le", "gt", "ge", "neg", "pos", "invert", "abs",
+}  # fmt: skip
 _MASKABLE = {"sum", "prod", "mean", "var", "std", "any", "all"}
 _NEED_AN_ELEMENT = {"max", "min", "amax", "amin", "ptp", "argmax", "argmin"}
 _REDUCTIONS = _MASKABLE | _NEED_AN_ELEMENT | {"median", "count_nonzero", "norm"}
-METHODS = (_REDUCTIONS | _ELEMENTWISE | {"dot"}) - {"real", "imag"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,10 @@ class Clipped:
         return functools.reduce(operator.and_, inside)
 
 
+def package_of(function: Any) -> str:
+    return str(getattr(function, "__module__", None)).partition(".")[0]
+
+
 def remember(window: Clipped) -> Any:
     session.aliases.clipped[id(window.whole)] = window
     return window.whole
@@ -73,14 +80,14 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     if function is abs:
         function = operator.abs
-    name, package = getattr(function, "__name__", ""), str(getattr(function, "__module__", "")).partition(".")[0]
+    name, package = getattr(function, "__name__", ""), package_of(function)
     result = None
     if package in ("jax", "_operator") and any(map(clipped, args)) and not any(map(clipped, kwargs.values())):
         if name in ("dot", "matmul", "inner") and not kwargs:
             result = _dot(*args)
         elif name in _REDUCTIONS:
             result = _reduced(function, name, *args, **kwargs)
-        elif package == "_operator" or name in _ELEMENTWISE or _is_ufunc(name):
+        elif is_elementwise(function):
             result = _elementwise(functools.partial(function, **kwargs), args)
     if result is None:
         require_whole((args, kwargs))
@@ -95,9 +102,13 @@ def element(window: Clipped, position: Any) -> Any:
     return window.elements()[position]
 
 
-def _is_ufunc(name: str) -> bool:
-    function = getattr(np, name, None)
-    return isinstance(function, np.ufunc) and function.nout == 1 and not function.signature
+def is_elementwise(function: Any) -> bool:
+    name, package = getattr(function, "__name__", ""), package_of(function)
+    if package == "_operator":
+        return name in _OPERATORS
+    ufunc = getattr(np, name, None)
+    is_ufunc = isinstance(ufunc, np.ufunc) and ufunc.nout == 1 and not ufunc.signature
+    return package == "jax" and (is_ufunc or name in _ELEMENTWISE)
 
 
 def _elementwise(function: Callable[..., Any], operands: Sequence[Any]) -> Any:

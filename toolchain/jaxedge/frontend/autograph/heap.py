@@ -110,6 +110,14 @@ class Snapshot:
             return self._slots[slot]
         return Slot.item(next(copy for value, copy in self._copies if value is slot.owner), slot.key).get()
 
+    def slots(self) -> Iterator[tuple[Slot, Any]]:
+        """Each with the value that it had at the start."""
+        yield from self._slots.items()
+        for value, copy in self._copies:
+            if isinstance(value, dict | list | deque):
+                items = copy.items() if isinstance(copy, dict) else enumerate(copy)
+                yield from ((Slot.item(value, key), each) for key, each in items)
+
     def restore(self) -> None:
         for slot, before in self._slots.items():
             if slot.get() is not before:

@@ -13,15 +13,22 @@ import numpy as np
 from jaxedge.base.errors import UnsupportedError
 from jaxedge.base.user_code import calling_line
 from jaxedge.frontend.autograph import clipping
-from jaxedge.frontend.autograph.operations import as_array, lowered
+from jaxedge.frontend.autograph.fitting import fitted
+from jaxedge.frontend.autograph.operations import apart_from, as_array, lowered
+from jaxedge.frontend.autograph.places import load, temporary
 from jaxedge.frontend.autograph.session import session
 from jaxedge.frontend.autograph.standard_library import TWINS
 from jaxedge.frontend.autograph.static import parts_of
-from jaxedge.frontend.autograph.values import is_dynamic, is_numeric, is_traced
+from jaxedge.frontend.autograph.values import is_array, is_dynamic, is_numeric, is_traced
 
 _IN_PLACE = {"put", "place", "fill_diagonal", "put_along_axis", "at", "sort", "partition", "resize"}
 _JOINING = {"concatenate", "concat", "stack", "hstack", "vstack", "dstack", "column_stack", "lexsort", "multi_dot"}
 _PURE_PACKAGES = {"jax", "numpy", "math"}
+_SAME = (
+    "asarray", "asany", "ascontiguous", "atleast", "reshape", "ravel", "squeeze", "transpose", "view", "swapaxes",
+    "moveaxis", "flip", "expand_dims", "real", "broadcast_to",
+)  # fmt: skip
+"""How the names begin of functions whose result may share memory with their argument."""
 _PURE_BUILTINS = (int, float, abs, round, min, max)
 
 
@@ -33,33 +40,40 @@ def call(function: Any, replacement: Any, args: tuple[Any, ...], kwargs: dict[st
     if is_reduction and clipping.clipped(args[0]) and args[0].ndim == 1:
         return clipping.reduced_by_python(function.__name__, args[0])
     twin = _twin(function, args, kwargs)
-    result = twin() if twin else clipping.call(replacement or function, *args, **kwargs)
+    result = twin() if twin else _call(replacement or function, *args, **kwargs)
+    if clipping.package_of(function) in _PURE_PACKAGES and not getattr(function, "__name__", "").startswith(_SAME):
+        result = apart_from(list(parts_of((args, kwargs))), result)
     return noted(result, function, args, kwargs)
 
 
+def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return clipping.call(function, *fitted(function, args), **kwargs)
+
+
 def noted(result: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    is_pure = _package_of(function) in _PURE_PACKAGES or any(function is each for each in _PURE_BUILTINS)
+    is_pure = clipping.package_of(function) in _PURE_PACKAGES or any(function is each for each in _PURE_BUILTINS)
     # A bound method or a closure depends on more than its arguments.
     if is_pure and getattr(function, "__qualname__", "<").isidentifier():
         session.aliases.origins.note(result, function, (*args, *kwargs.items()))
     return result
 
 
-def _package_of(function: Any) -> str:
-    return str(getattr(function, "__module__", None)).partition(".")[0]
-
-
 def _twin(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], Any] | None:
     """The same call, for run-time values."""
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
     own = TWINS.get((str(getattr(function, "__module__", None) or getattr(owner, "__name__", None)), name))
-    if not own and _package_of(function) != "numpy" and not isinstance(owner, np.ndarray | np.ufunc):
+    if not own and clipping.package_of(function) != "numpy" and not isinstance(owner, np.ndarray | np.ufunc):
         return None
     given = [list(each) if isinstance(each, deque) else each for each in args]
     if own:
         return own(*given, **kwargs)
-    if not any(map(is_dynamic, parts_of((given, kwargs)))) or kwargs.get("out") is not None:
+    if not any(map(is_dynamic, parts_of((given, kwargs)))):
         return None
+    if function is np.copyto:
+        return functools.partial(_copy_to, *args, **kwargs)
+    if is_array(out := kwargs.get("out")):
+        rest = {key: each for key, each in kwargs.items() if key not in ("out", "where")}
+        return lambda: _copy_to(out, call(function, None, args, rest), where=kwargs.get("where", True)) or load(out)
     if isinstance(function, type):
         return functools.partial(_converted, function, *given) if issubclass(function, np.generic) else None
     if isinstance(owner, np.ndarray | np.ufunc):
@@ -76,7 +90,11 @@ def _twin(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Calla
     options = {key: _argument(each) for key, each in lowered(kwargs).items()}
     if name in ("sort", "argsort"):
         options.pop("kind", None)
-    return functools.partial(clipping.call, twin, *arrays, **options)
+    return functools.partial(_call, twin, *arrays, **options)
+
+
+def _copy_to(target: Any, source: Any, *, where: Any = True) -> None:
+    temporary(target).item(...).value = source if where is True else jnp.where(where, source, target)
 
 
 def _argument(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Python's logical operators, comparisons and built-in functions, for values that may be traced."""
 
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxedge.base.errors import JaxEdgeError
+from jaxedge.frontend.autograph import unsigned
 from jaxedge.frontend.autograph.booleans import is_pythons, python_bool
 from jaxedge.frontend.autograph.branches import Block, branch
 from jaxedge.frontend.autograph.choices import negated, tested
@@ -17,7 +19,7 @@ from jaxedge.frontend.autograph.operations import applied, is_data_free, lowered
 from jaxedge.frontend.autograph.sequences import dynamic_range
 from jaxedge.frontend.autograph.session import NeedsPythonError, session, side_effect
 from jaxedge.frontend.autograph.static import Static, is_solved
-from jaxedge.frontend.autograph.values import is_dynamic, is_numeric, is_traced, like_python
+from jaxedge.frontend.autograph.values import is_dynamic, is_numeric, is_traced, is_unsigned, like_python
 
 _CHECK_HINT = "use jax.experimental.checkify.check, which makes the model return a status"
 _ELEMENTWISE = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -91,6 +93,8 @@ def _extreme(builtin: Callable[..., Any], name: str, *args: Any, **kwargs: Any) 
         return builtin(items)
     if not any(map(is_traced, items)):
         return functools.reduce(jax.core.min_dim if builtin is min else jax.core.max_dim, items)
+    if any(map(is_unsigned, items)) and all(map(unsigned.is_integer, items)):
+        return functools.reduce(functools.partial(unsigned.extreme, getattr(operator, name)), items)
     # As in Python, the earlier item wins a tie or a comparison with NaN.
     return functools.reduce(lambda best, item: jnp.where(truth(compared(name, item, best)), item, best), items)
 

@@ -73,6 +73,7 @@ class LoopObjects:
                 slot.set(opened(value))
 
     def _seal(self, region: Region) -> None:
+        region.follow_arrays()
         snapshot = region.snapshot
         changes = snapshot.changes()
         before = Path(snapshot.objects, {slot: snapshot.original(slot) for slot in changes})

@@ -198,7 +198,9 @@ def _symbolic_for(loop: _PythonLoop, count: Any, trip: Callable[[Any], Any]) -> 
 def _attempt(loop: _PythonLoop, positions: range | None, trip: Callable[[Any], Any]) -> bool:
     """Whether the loop could be staged. If not, nothing is left of the attempt, and Python meets any real error."""
     stale = session.aliases.stale
+    around = session.attempted_trips
     session.attempts += 1
+    session.attempted_trips *= len(positions or range(LONGEST_UNROLLED_LIST + 1))
     try:
         if loop.stage(_stage_static, positions, trip, has_fallback=True):
             return True
@@ -207,7 +209,7 @@ def _attempt(loop: _PythonLoop, positions: range | None, trip: Callable[[Any], A
     except (JaxEdgeError, NeedsPythonError):
         pass
     finally:
-        session.attempts -= 1
+        session.attempts, session.attempted_trips = session.attempts - 1, around
     session.aliases.stale = stale
     return False
 

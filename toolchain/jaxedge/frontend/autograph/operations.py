@@ -1,7 +1,7 @@
 """Operators, calls and indexing on `Static` values: Python's own, until a JAX array takes part."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxedge.base.errors import InputError, UnsupportedError
 from jaxedge.base.user_code import calling_line
-from jaxedge.frontend.autograph import clipping, values, windows
+from jaxedge.frontend.autograph import clipping, unsigned, values, windows
+from jaxedge.frontend.autograph.fitting import fitted
 from jaxedge.frontend.autograph.session import session
 from jaxedge.frontend.autograph.stand_ins import check_failures, lowered, stand_in
 from jaxedge.frontend.autograph.static import Static, choices_in, has_static, is_solved, is_static, packed, parts_of
@@ -44,7 +45,14 @@ def applied(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 def operate(function: Callable[..., Any], *operands: Any) -> Any:
     if not any(isinstance(each, Static | jax.Array) for each in operands):
         return function(*operands)
-    return session.aliases.origins.note(_operate(function, *operands), function, operands)
+    result = apart_from(operands, _operate(function, *operands))
+    return session.aliases.origins.note(result, function, operands)
+
+
+def apart_from(operands: Sequence[Any], result: Any) -> Any:
+    """JAX may hand back the very array that it was given, where NumPy makes a new one."""
+    is_given = isinstance(result, jax.Array) and result.ndim and any(result is each for each in operands)
+    return clipping.call(jnp.copy, result) if is_given else result
 
 
 def _operate(function: Callable[..., Any], *operands: Any) -> Any:
@@ -55,10 +63,13 @@ def _operate(function: Callable[..., Any], *operands: Any) -> Any:
             return applied(function, *operands)
         if not all(is_static(each) or values.is_numeric(each) for each in operands):
             return NotImplemented
+    if (result := unsigned.operated(function, operands)) is not None:
+        clipping.require_whole(operands)
+        return result
     dtype = next((each.dtype for each in operands if isinstance(each, jax.Array)), None)
     if function is operator.truediv or (dtype is not None and jnp.issubdtype(dtype, jnp.inexact)):
         dtype = jnp.result_type(float)
-    return clipping.call(function, *(beside(each, dtype) for each in operands))
+    return clipping.call(function, *fitted(function, [beside(each, dtype) for each in operands]))
 
 
 def beside(value: Any, dtype: Any) -> Any:
@@ -165,7 +176,7 @@ def item(owner: Any, index: Any) -> Any:
 def as_array(value: Any) -> Any:
     """A JAX array with the same elements. JAX by itself would wrap the integers that are beyond its own."""
     if isinstance(value, np.ndarray) and not is_readable(value):
-        value = beside(value, np.uint32 if value.min() >= 0 else jnp.result_type(int))
+        return unsigned.as_unsigned(beside(value, np.uint32 if value.min() >= 0 else jnp.result_type(int)))
     return value if isinstance(value, jax.Array) else jnp.asarray(lowered(value))
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
 
 from jaxedge.frontend.autograph.static import Static, combined
 
@@ -24,13 +23,15 @@ class Origins:
         self._values: dict[int, tuple[Any, int]] = {}
         """By identity. Holding the value keeps its identity from being reused."""
         self._sums: dict[int, Terms] = {}
-        self._asked: dict[Hashable, list[tuple[Any, Any]]] = {}
+        self._applied: dict[tuple[Any, int], Any] = {}
 
     def note(self, result: Any, function: Any, operands: Sequence[Any]) -> Any:
         """Returns `result`, which `function` made of `operands` and nothing else."""
         if isinstance(result, jax.core.Tracer | Static) and id(result) not in self._values:
             number = self._number((function, *map(self.key, operands)))
             self._values[id(result)] = result, number
+            if len(operands) == 1:
+                self._applied[function, id(result)] = operands[0]
             if terms := self._sum(function, operands):
                 self._sums[number] = terms
         return result
@@ -51,11 +52,9 @@ class Origins:
             return type(value), repr(value) if isinstance(value, float) else value
         return str(value) if jax.export.is_symbolic_dim(value) else object()
 
-    def first_equal(self, value: Any) -> Any:
-        """The first value with the same recipe that this was asked about within the current trace."""
-        state, earlier = get_opaque_trace_state(), self._asked.setdefault(self.key(value), [])
-        earlier.append((state, value))
-        return next(each for seen_in, each in earlier if seen_in == state)
+    def operand_of(self, result: Any, function: Any) -> Any:
+        """What `function` made `result` of. None if it did not."""
+        return self._applied.get((function, id(result)))
 
     def distance(self, start: Any, stop: Any) -> int | None:
         """`stop - start`, if that is the same whatever the data, as long as nothing overflows."""

@@ -14,9 +14,10 @@ from jaxedge.base.errors import UnsupportedError
 from jaxedge.base.user_code import calling_line
 from jaxedge.frontend.autograph import clipping, operations, updates
 from jaxedge.frontend.autograph.heap import Slot
-from jaxedge.frontend.autograph.operations import applied, as_array, beside, is_data_free, lowered, operate
+from jaxedge.frontend.autograph.operations import apart_from, applied, as_array, beside, is_data_free, lowered, operate
 from jaxedge.frontend.autograph.sequences import LONGEST_UNROLLED_LIST
 from jaxedge.frontend.autograph.session import NeedsPythonError, session
+from jaxedge.frontend.autograph.standard_library import METHODS
 from jaxedge.frontend.autograph.static import Static, has_static, is_solved, parts_of
 from jaxedge.frontend.autograph.tables import sample, size_of
 from jaxedge.frontend.autograph.values import (
@@ -26,6 +27,7 @@ from jaxedge.frontend.autograph.values import (
     is_numeric,
     is_python_number,
     is_traced,
+    is_unsigned,
     like_python,
 )
 
@@ -36,6 +38,7 @@ _LARGEST_FOLLOWED_ARRAY = 2048
 def load(value: Any) -> Any:
     if type(value) is Unusable:
         raise value.error
+    value = session.aliases.current(value)
     session.aliases.check(value)
     return value
 
@@ -48,14 +51,34 @@ def mutated(value: Any) -> Any:
 def attribute(owner: Any, name: str) -> Any:
     if name == "at" and (isinstance(owner, jax.Array) or (isinstance(owner, Static) and is_array(sample(owner)))):
         return updates.Indexer(lowered(owner))
-    if clipping.clipped(owner) and name in clipping.METHODS:
-        return types.MethodType(getattr(jnp, name), owner)
+    if (
+        is_traced(owner)
+        and callable(getattr(np.ndarray, name, None))
+        and name not in (*METHODS, "fill")
+        and hasattr(owner, name)
+    ):
+        return types.MethodType(_named_method(name), owner)
     if name not in ("dtype", "ndim") and is_traced(owner):
         clipping.require_whole(owner)
+    if name == "fill" and is_array(sample(owner)):
+        return functools.partial(setattr, temporary(owner).item(...), "value")
+    if name in METHODS and is_traced(owner):
+        return types.MethodType(METHODS[name], owner)
     value = load(getattr(owner, name))
     if name in ("T", "mT") and is_array(sample(owner)):
         session.aliases.view(value, owner)
     return value
+
+
+@functools.cache
+def _named_method(name: str) -> Callable[..., Any]:
+    """A tracer's own methods all have one name, which would hide that `reshape` gives a view or that `sum` reduces."""
+
+    def method(array: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(array, name)(*args, **kwargs)
+
+    method.__name__, method.__qualname__, method.__module__ = name, name, "jax"
+    return method
 
 
 def _has_traced(value: Any) -> bool:
@@ -69,19 +92,21 @@ def _is_basic(index: Any) -> bool:
 
 
 def item(owner: Any, index: Any) -> Any:
+    owner = load(owner)
     if isinstance(index, Static) and isinstance(owner, list | tuple | dict | str | bytes | range):
         if session.attempts and is_solved(index) and size_of(index.axes) <= LONGEST_UNROLLED_LIST:
             raise NeedsPythonError
         if is_data_free(owner) and not any(isinstance(each, list | dict) for each in _items(owner)):
             return applied(operator.getitem, owner, index)
         index = lowered(index)
-    if isinstance(owner, list | tuple) and is_traced(index) and not session.attempts and owner:
-        kinds = {
-            type(each) if is_python_number(each) else is_array(each) and (each.shape, each.dtype) for each in owner
-        }
-        if kinds <= {int, float} or (len(kinds) == 1 and all(kinds)):
-            value = jnp.asarray(owner)[index]
-            return like_python(value, type(sum(owner))) if kinds <= {int, float} else value
+    if isinstance(owner, list | tuple | bytes | bytearray | range) and (table := _as_table(owner, index)) is not None:
+        value = operations.item(table, index)
+        if isinstance(index, slice):
+            clipping.require_whole(value)
+            return list(value) if isinstance(owner, list) else tuple(value)
+        if is_python_number(owner[0]) and not is_unsigned(value) and value.dtype != bool:
+            value = like_python(value, float if value.dtype.kind == "f" else int)
+        return session.aliases.origins.note(value, operator.getitem, (owner, index))
     if not is_array(owner) and not isinstance(owner, Static):
         return load(owner[lowered(index) if type(owner).__module__.startswith("jax") else index])
     value = operations.item(owner, index) if _has_traced(index) or is_traced(owner) else owner[index]
@@ -90,11 +115,24 @@ def item(owner: Any, index: Any) -> Any:
     return value
 
 
+def _as_table(items: Any, index: Any) -> Any:
+    """An array of the items, if they are of one type and the data decides the index."""
+    if not items or not any(map(is_traced, parts_of(index))) or isinstance(index, tuple | list):
+        return None
+    if session.attempts and session.attempted_trips <= LONGEST_UNROLLED_LIST:
+        raise NeedsPythonError
+    kinds = {type(each) if is_python_number(each) else is_array(each) and (each.shape, each.dtype) for each in items}
+    if kinds == {int}:
+        return as_array(np.array(list(items), np.int64))
+    return jnp.asarray(items) if kinds <= {int, float} or (len(kinds) == 1 and all(kinds)) else None
+
+
 def _items(container: Any) -> Any:
     return container.values() if isinstance(container, dict) else container
 
 
 def binary(name: str, left: Any, right: Any, *, in_place: bool = False) -> Any:
+    left = load(left)
     if name == "mod" and isinstance(left, str):
         inspected(right)
     if is_numeric(left) and is_numeric(right) and not (in_place and isinstance(left, np.ndarray)):
@@ -180,26 +218,27 @@ class Place:
         return Place(lambda: attribute(owner, name), write)
 
     def item(self, index: Any) -> "Place":
-        owner = self.value
+        read_owner = self.value
 
         def write(value: Any) -> None:
+            # The index or the operand may have changed the array since.
+            owner = load(read_owner)
             if _needs_new_array(owner, index, value) and _stays_in_numpy(owner, index, value):
                 self._replace(owner, applied(_with_item, owner, index, value))
             elif _needs_new_array(owner, index, value):
                 array = as_array(owner)
                 value = clipping.call(jnp.astype, as_array(beside(load(value), array.dtype)), array.dtype)
-                self._replace(owner, updates.updated(array, index, value))
+                self._replace(owner, apart_from((array, value), updates.updated(array, index, value)))
             else:
                 mutated(owner)[index] = value
 
         def update_selected(name: str, operand: Any) -> None:
-            if self.value is not owner:
-                load(owner)
+            owner = load(read_owner)
             array, function = as_array(owner), getattr(operator, name)
             operand = beside(load(operand), array.dtype)
             self._replace(owner, updates.masked(array, index, operand, functools.partial(operate, function)))
 
-        place = Place(lambda: item(owner, index), write, in_array=is_array(sample(owner)))
+        place = Place(lambda: item(read_owner, index), write, in_array=is_array(sample(read_owner)))
         if place.in_array and updates.is_plain_mask(index):
             place._update = update_selected
         return place
@@ -207,6 +246,7 @@ class Place:
     def _replace(self, old: Any, new: Any) -> None:
         self._write(new)
         _retire(old)
+        session.aliases.succeeded(old, new)
 
     def updater(self, name: str) -> Callable[[Any], None]:
         """For `place += operand` and the like, which read the place before the operand."""
@@ -242,6 +282,19 @@ def variable(reader: Callable[[], Any]) -> Place:
 
 def temporary(value: Any) -> Place:
     return Place(lambda: value, lambda new: None)
+
+
+def sorter(owner: Any) -> Callable[..., Any]:
+    """For the statement `owner.sort()`. JAX's own method would return a sorted copy."""
+
+    def sort(*args: Any, **kwargs: Any) -> None:
+        if isinstance(owner, list):
+            mutated(owner)[:] = session.callee(sorted)(owner, *args, **kwargs)
+        else:
+            temporary(owner).item(...).value = session.callee(np.sort)(owner, *args, **kwargs)
+
+    is_ours = isinstance(owner, list | jax.Array | Static) or (is_array(owner) and _needs_new_array(owner))
+    return sort if is_ours else session.callee(owner.sort)
 
 
 def bind(reader: Callable[[], Any], value: Any) -> Any:

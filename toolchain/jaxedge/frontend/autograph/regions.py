@@ -7,7 +7,7 @@ from typing import Any
 from jaxedge.base.errors import InputError, JaxEdgeError
 from jaxedge.base.limits import MAX_NESTING
 from jaxedge.base.user_code import calling_line
-from jaxedge.frontend.autograph.aliases import parts
+from jaxedge.frontend.autograph.aliases import held_by, parts
 from jaxedge.frontend.autograph.heap import Slot, Snapshot
 from jaxedge.frontend.autograph.jumps import RETURN_VALUE
 from jaxedge.frontend.autograph.session import NeedsPythonError, TooBigError, session
@@ -19,6 +19,7 @@ class Region:
     def __init__(self, functions: Collection[Any], dead: Collection[str] = ()) -> None:
         """`dead` names the variables of `functions` that are not read again before they are set."""
         self.snapshot = Snapshot(*functions)
+        self._latest: dict[int, Any] = {}
         self.dead = {
             Slot.variable(cell, name)
             for function in functions
@@ -33,8 +34,10 @@ class Region:
         if len(session.regions) >= MAX_NESTING:
             raise TooBigError(NESTING_MESSAGE, where=calling_line(), hint=NESTING_HINT)
         session.regions.append(self.snapshot.objects)
+        self._latest = dict(session.aliases.latest)
         try:
-            yield
+            with session.aliases.scope():
+                yield
         except (JaxEdgeError, NeedsPythonError):
             raise
         except RecursionError as error:
@@ -48,13 +51,26 @@ class Region:
             self.snapshot.restore()
 
     def changes(self) -> dict[Slot, Any]:
+        self.follow_arrays()
         return {slot: usable(slot, value) for slot, value in self.snapshot.changes().items() if slot not in self.dead}
+
+    def follow_arrays(self) -> None:
+        """Updates all names for the arrays that were assigned to. A caller may read one whose name here is dead."""
+        aliases = session.aliases
+        changed = {first for first, array in aliases.latest.items() if self._latest.get(first) is not array}
+        for slot, before in self.snapshot.slots() if changed else ():
+            now = slot.get()
+            if slot.name != RETURN_VALUE and changed.intersection(map(aliases.first, held_by(now))):
+                slot.set(aliases.current(now))
+                if aliases.first(now) == aliases.first(before):
+                    self.dead.discard(slot)
 
 
 def usable(slot: Slot | None, value: Any) -> Any:
     if slot and slot.name == RETURN_VALUE:
         # What seems to change it later is on a path that has not returned.
         return value
+    value = session.aliases.current(value)
     try:
         for part in parts(value) if session.aliases.stale else ():
             session.aliases.check(part)

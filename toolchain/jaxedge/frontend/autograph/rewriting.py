@@ -211,6 +211,14 @@ class Rewriter(ast.NodeTransformer):
         node.func = _call("callee", node, node.func)
         return node
 
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        match node.value:
+            case ast.Call(func=ast.Attribute(attr="sort", value=owner)) as call:
+                call.func = _call("sorter", node, self.visit(owner))
+                call.args, call.keywords = list(map(self.visit, call.args)), list(map(self.visit, call.keywords))
+                return node
+        return self.generic_visit(node)
+
     def visit_Name(self, node: ast.Name) -> ast.AST:
         return _call("load", node, node) if isinstance(node.ctx, ast.Load) else node
 

@@ -53,6 +53,7 @@ from jaxedge.frontend.autograph.places import (
     inspected,
     mutated,
     reciprocal_power,
+    sorter,
     temporary,
     variable,
 )
@@ -90,7 +91,7 @@ __all__ = [
     "patterns",
     "raising",
     "reciprocal_power",
-    "temporary",
+    "sorter", "temporary",
     "truth",
     "trying",
     "unary",
@@ -187,8 +188,9 @@ def converted(function: Any) -> Any:
 
     @functools.wraps(result)
     def call(*args: Any, **kwargs: Any) -> Any:
-        returned = result(*args, **kwargs)
-        session.aliases.check_all(returned)
+        with session.aliases.scope():
+            returned = result(*args, **kwargs)
+            session.aliases.check_all(returned)
         return lowered(returned)
 
     return call

@@ -34,6 +34,8 @@ class Conversion(threading.local):
         """For each staged branch or loop that is open, the objects that existed before it."""
         self.attempts = 0
         """How many of the open loops can still fall back to Python."""
+        self.attempted_trips = 1
+        """How many trips those have in all."""
         self.guard: tuple[Any, ...] = ()
         """The `Static` conditions under which the code that is being traced runs."""
         self.data_guards = 0

@@ -12,7 +12,8 @@ import jax.scipy.special
 from jaxedge.frontend.autograph import clipping
 from jaxedge.frontend.autograph.operations import lowered, operate
 from jaxedge.frontend.autograph.static import parts_of
-from jaxedge.frontend.autograph.values import is_dynamic, is_numeric, is_traced, like_python
+from jaxedge.frontend.autograph.unsigned import as_unsigned
+from jaxedge.frontend.autograph.values import fits, is_dynamic, is_numeric, is_traced, like_python
 
 Twin = Callable[..., Callable[[], Any] | None]
 """Takes the arguments of a call. Returns what computes its result, or None to leave it to Python."""
@@ -38,6 +39,8 @@ def _on_run_time_values(function: Callable[..., Any]) -> Twin:
 def _like_python(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_like_python, value))
+    if value.dtype == jnp.uint32 and not fits(2**31):
+        return as_unsigned(value)
     kind = {"f": float, "i": int}.get(value.dtype.kind)
     return like_python(value, kind) if kind else value
 
@@ -74,6 +77,14 @@ def _is_close(first: Any, second: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.
     return (first == second) | (jnp.isfinite(first) & jnp.isfinite(second) & (abs(first - second) <= allowed))
 
 
+def _remainder(value: Any, divisor: Any) -> Any:
+    """Only exact steps: what is left of two divisors tells which way a tie goes."""
+    size = abs(divisor)
+    rest = jnp.fmod(abs(value), 2 * size)
+    rest = jnp.where(2 * rest <= size, rest, jnp.where(2 * (rest - size) < size, rest - size, rest - 2 * size))
+    return jnp.where(jnp.signbit(value), -rest, rest)
+
+
 def _integer_root(value: Any) -> Any:
     root = jnp.maximum(jnp.sqrt(value.astype(float)).astype(value.dtype), 1)
     # One step of Newton's method ends at the root or just above it, and dividing cannot overflow.
@@ -83,6 +94,11 @@ def _integer_root(value: Any) -> Any:
 
 def _power(base: Any, exponent: Any, *modulus: Any) -> Any:
     return pow(base, exponent, *modulus) if modulus else operate(operator.pow, base, exponent)
+
+
+def _unsigned(value: Any = 0, /, *rest: Any, **options: Any) -> Callable[[], Any] | None:
+    is_wide = is_traced(value) and not value.ndim and value.dtype == jnp.uint32 and not fits(2**31)
+    return functools.partial(as_unsigned, value) if is_wide and not rest and not options else None
 
 
 def _sorted(items: Any, *, key: Any = None, reverse: Any = False) -> Callable[[], Any] | None:
@@ -114,6 +130,24 @@ def _from_bytes(items: Any, byteorder: str = "big", *, signed: bool = False) -> 
     return _like_python(functools.reduce(lambda total, byte: total << 8 | byte, ordered[1:], top.astype(kind)))
 
 
+def _listed(value: Any) -> Any:
+    return [_listed(each) for each in value] if value.ndim else _like_python(value)
+
+
+def _bit_length(value: Any) -> Any:
+    return like_python(8 * value.dtype.itemsize - jax.lax.clz(abs(value)))
+
+
+METHODS: dict[str, Callable[..., Any]] = {
+    "item": lambda value, *index: _like_python(
+        value[index] if len(index) > 1 else value.reshape(-1 if index else ())[index]
+    ),
+    "tolist": _listed,
+    "bit_length": _bit_length,
+    "bit_count": lambda value: like_python(jnp.bitwise_count(value)),
+    "is_integer": lambda value: jnp.isfinite(value) & (value == jnp.floor(value)),
+}
+"""Those of Python's numbers and NumPy's arrays that a run-time value lacks."""
 _MATH: dict[str, Twin] = {
     **{name: _real(getattr(jnp, name)) for name in _SAME_NAME},
     **{name: _real(getattr(jax.scipy.special, twin)) for name, twin in _SPECIAL.items()},
@@ -121,6 +155,7 @@ _MATH: dict[str, Twin] = {
     "log": _real(lambda value, *base: jnp.log(value) / jnp.log(*base) if base else jnp.log(value)),
     "hypot": _real(lambda first, *others: functools.reduce(jnp.hypot, others, abs(first))),
     "isclose": _real(_is_close),
+    "remainder": _real(_remainder),
     "modf": _real(jnp.modf),
     "frexp": _real(jnp.frexp),
     "ldexp": _whole(lambda value, exponent: jnp.ldexp(value.astype(float), exponent)),
@@ -138,6 +173,8 @@ TWINS: dict[tuple[str, str], Twin] = {
         lambda *operands: (operate(operator.floordiv, *operands), operate(operator.mod, *operands))
     ),
     ("builtins", "pow"): _on_run_time_values(_power),
+    ("builtins", "int"): _unsigned,
+    ("builtins", "round"): _unsigned,
     ("builtins", "sorted"): _sorted,
     ("builtins", "sum"): _sum,
     ("int", "from_bytes"): _on_run_time_values(_from_bytes),

@@ -10,35 +10,33 @@ import numpy as np
 from jaxedge.base.errors import InputError, UnsupportedError
 from jaxedge.base.user_code import calling_line
 from jaxedge.frontend.autograph import clipping, windows
+from jaxedge.frontend.autograph.fitting import taken
 from jaxedge.frontend.autograph.stand_ins import lowered
 from jaxedge.frontend.autograph.static import Static
 from jaxedge.frontend.autograph.values import describe, is_traced
 from jaxedge.frontend.autograph.windows import Extent
 from jaxedge.frontend.effects.checks_on_use import check
-from jaxedge.frontend.symbolic_sizes import proves
 
 _METHODS = ("set", "add", "subtract", "multiply", "divide", "power", "min", "max")
 
 
-def _items(index: Any) -> tuple[Any, ...]:
-    return index if isinstance(index, tuple) else (index,)
-
-
 def has_run_time_mask(index: Any) -> bool:
-    return any((is_traced(each) or isinstance(each, Static)) and windows.is_mask(each) for each in _items(index))
+    return any(
+        (is_traced(each) or isinstance(each, Static)) and windows.is_mask(each) for each in windows.items_of(index)
+    )
 
 
 def is_plain_mask(index: Any) -> bool:
-    return has_run_time_mask(index) and not any(map(windows.is_moving, _items(index)))
+    return has_run_time_mask(index) and not any(map(windows.is_moving, windows.items_of(index)))
 
 
 def updated(array: Any, index: Any, value: Any, method: str = "set") -> Any:
     """`array.at[index].set(value)`, or another of those methods, for any index that NumPy takes."""
-    if not any(map(windows.is_moving, _items(index))):
+    if not any(map(windows.is_moving, windows.items_of(index))):
         if has_run_time_mask(index):
             return masked(array, index, value, lambda old, new: getattr(old.at[...], method)(new))
         clipping.require_whole((array, index, value))
-        return getattr(array.at[lowered(index)], method)(value)
+        return getattr(array.at[windows.plain_index(index)], method)(value)
     clipping.require_whole(array)
     items = windows.with_extents(windows.spelled_out(index, array.ndim), array.shape)
     if windows.is_basic(items):
@@ -121,9 +119,7 @@ def masked(array: Any, index: Any, value: Any, combine: Any) -> Any:
     # NumPy puts the selected elements first if a slice stands between the mask and an integer.
     is_adjacent = advanced[-1] - advanced[0] < len(advanced) and not _has_ellipsis_between(index)
     new = jnp.moveaxis(_with_rank(value, old.ndim - mask.ndim + 1), axis if is_adjacent else 0, axis)
-    new = _spread(new, mask, axis)
-    if np.ndim(value) == 0:
-        new = value
+    new = _spread(new, mask, axis) if np.ndim(value) else value
     chosen = jnp.expand_dims(mask, [i for i in range(old.ndim) if not axis <= i < axis + mask.ndim])
     result = jnp.where(chosen, jnp.broadcast_to(combine(old, new), old.shape).astype(old.dtype), old)
     return result if is_all else array.at[around].set(result)
@@ -131,7 +127,7 @@ def masked(array: Any, index: Any, value: Any, combine: Any) -> Any:
 
 def _has_ellipsis_between(index: Any) -> bool:
     """It parts two indices even if it stands for no axis."""
-    items = _items(index)
+    items = windows.items_of(index)
     advanced = [i for i, each in enumerate(items) if each is not ... and not windows.kept_axes([each])]
     return any(each is ... for each in items[advanced[0] : advanced[-1]])
 
@@ -143,10 +139,8 @@ def _spread(value: Any, mask: Any, axis: int) -> Any:
         return jnp.expand_dims(value.squeeze(axis), range(axis, axis + mask.ndim))
     count = mask.sum()
     check((count == length) | (jnp.asarray(length) == 1), _misfit("mask"))
-    if not proves(lambda: length >= 1):
-        value = jnp.pad(value, [(0, int(i == axis)) for i in range(value.ndim)])
     ranks = jnp.cumsum(mask.reshape(math.prod(mask.shape))).reshape(mask.shape) - 1
-    return jnp.take(value, jnp.clip(ranks, 0, jnp.maximum(length - 1, 0)), axis, mode="clip")
+    return taken(value, jnp.clip(ranks, 0, jnp.maximum(length - 1, 0)), axis)
 
 
 @dataclass(frozen=True)
@@ -156,10 +150,10 @@ class Indexer:
     array: Any
 
     def __getitem__(self, index: Any) -> Any:
-        if has_run_time_mask(index) or any(map(windows.is_moving, _items(index))):
+        if has_run_time_mask(index) or any(map(windows.is_moving, windows.items_of(index))):
             return _Indexed(self.array, index)
         clipping.require_whole(self.array)
-        return self.array.at[lowered(index)]
+        return self.array.at[windows.plain_index(index)]
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from jaxedge.base.errors import InputError, JaxEdgeError
 from jaxedge.base.signature import describe_type
 from jaxedge.base.user_code import calling_line
 from jaxedge.frontend.autograph.static import Static
+from jaxedge.frontend.effects.checks_on_use import check
 from jaxedge.frontend.jax_internals import convert_element_type
 
 UNSET: Any = type("Unset", (), {})()
@@ -69,6 +70,13 @@ def is_numeric(value: Any) -> bool:
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind not in "OSUMm"
     return is_python_number(value) or isinstance(value, jax.Array | Static) or is_dynamic(value)
+
+
+def is_unsigned(value: Any) -> bool:
+    """Whether this stands for a Python integer that may need all 32 bits. See `unsigned`."""
+    if type(value) is int:
+        return not fits(value) and fits(value, np.uint32)
+    return isinstance(value, jax.Array | jax.ShapeDtypeStruct) and value.dtype == np.uint32 and value.weak_type
 
 
 def is_missing(value: Any) -> bool:
@@ -129,7 +137,11 @@ def common_type(first: Any, second: Any) -> jax.ShapeDtypeStruct:
         shape = other.shape
     else:
         raise mismatch
-    if one.dtype == other.dtype:
+    are_whole = all(kind.weak_type and kind.dtype in (np.int32, np.uint32) for kind in (one, other))
+    if are_whole and (is_unsigned(first) or is_unsigned(second)):
+        is_negative = any(type(each) is int and each < 0 for each in (first, second))
+        dtype, weak = np.dtype(np.int32 if is_negative else np.uint32), True
+    elif one.dtype == other.dtype:
         dtype, weak = one.dtype, one.weak_type and other.weak_type
     elif any(jnp.issubdtype(kind.dtype, jax.dtypes.extended) for kind in (one, other)):
         raise mismatch
@@ -150,6 +162,9 @@ def cast(value: Any, kind: jax.ShapeDtypeStruct) -> Any:
     if value is UNSET:
         value = jnp.zeros(kind.shape, kind.dtype)
     value = jnp.asarray(value, kind.dtype) if is_python_number(value) else jnp.asarray(value)
+    if value.weak_type and kind.weak_type and {value.dtype.name, kind.dtype.name} == {"int32", "uint32"}:
+        message = f"a Python integer at {calling_line()} can be negative and also 2**31 or more: give it a NumPy type"
+        check((value.astype(np.int32) >= 0).all(), message)
     if (value.dtype, type_of(value).weak_type) != (kind.dtype, kind.weak_type):
         value = convert_element_type(value, kind.dtype, weak_type=kind.weak_type)
     return value if value.shape == kind.shape else jax.lax.broadcast(value, kind.shape)

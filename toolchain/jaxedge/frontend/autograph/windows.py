@@ -37,6 +37,10 @@ class Extent:
         return self.count is not self.length
 
 
+def items_of(index: Any) -> tuple[Any, ...]:
+    return index if isinstance(index, tuple) else (index,)
+
+
 def is_moving(item: Any) -> bool:
     return isinstance(item, slice) and any(is_traced(each) or isinstance(each, Static) for each in parts_of(item))
 
@@ -59,8 +63,7 @@ def axes_taken(item: Any) -> int:
 
 def spelled_out(index: Any, rank: int) -> list[Any]:
     """The items of an index, with `:` for each axis that it leaves out."""
-    items = list(index) if isinstance(index, tuple) else [index]
-    items = [np.array(each) if isinstance(each, list) and set(map(type, each)) == {bool} else each for each in items]
+    items = [plain_index(each) if isinstance(each, list) else each for each in items_of(index)]
     missing = rank - sum(map(axes_taken, items))
     if missing < 0:
         raise InputError(f"there are too many indices for an array with {rank} axes", where=calling_line())
@@ -88,8 +91,8 @@ def read(array: Any, index: Any) -> Any:
     if window and array.ndim == 1 and is_position(index):
         return clipping.element(window, lowered(index))
     clipping.require_whole((array, index))
-    if not any(map(is_moving, index if isinstance(index, tuple) else (index,))):
-        return array[jax.tree.map(_one_of_its_kind, lowered(index))]
+    if not any(map(is_moving, items_of(index))):
+        return array[plain_index(index)]
     written = spelled_out(index, array.ndim)
     items = with_extents(written, array.shape)
     extents = [each for each in items if isinstance(each, Extent)]
@@ -107,9 +110,14 @@ def read(array: Any, index: Any) -> Any:
     return clipping.remember(clipping.Clipped(whole, padded, tuple(counts), tuple(e.bounded for e in extents), message))
 
 
-def _one_of_its_kind(item: Any) -> Any:
-    """What equal masks select has one length only if they are one object."""
-    return session.aliases.origins.first_equal(item) if is_traced(item) and is_mask(item) else item
+def plain_index(index: Any) -> Any:
+    """As JAX takes it, which is with no lists."""
+    if isinstance(index, tuple):
+        return tuple(map(plain_index, index))
+    if isinstance(index, list):
+        items = lowered(index) or np.zeros(0, int)
+        return jnp.asarray(items) if any(map(is_traced, parts_of(items))) else np.asarray(items)
+    return lowered(index)
 
 
 def kept_axes(items: list[Any]) -> list[Any]:
