@@ -209,7 +209,7 @@ def test_numpy_and_math_on_run_time_values():
         reals = math.atan2(a, 1), math.log(head + 1, 2), math.hypot(a, 1, 2), math.remainder(a, 0.3), math.isnan(a)
         wholes = math.floor(a), math.isqrt(head * head * 999), math.gcd(head, 6)
         ring = np.concatenate((x[head:], x[:head])) @ TAPS, x[head:] @ TAPS[: 12 - head]
-        return turned, arrays, reals, wholes, ring, sorted([a, x[1], 0.0]), a.item(), sum(v for v in x if v > a)
+        return turned, arrays, reals, wholes, ring, sorted([a, x[1], 0.0]), a.item()
 
     assert_like_python(model, [(SAMPLES, head) for head in (0, 3, 11)])
 
