@@ -28,7 +28,6 @@ _FUNCTIONS_IN_A_BINARY = 20
 
 
 def sweep(names: Sequence[str], *, running: bool) -> list[Outcome]:
-    jax.config.update("jax_disable_most_optimizations", True)
     warnings.simplefilter("ignore")
     translated = [translate(call) for name in names for call in calls_of(name)]
     if not running:
@@ -48,18 +47,19 @@ def _module(name: str) -> str:
     return name.rpartition(".")[0]
 
 
-def section(outcomes: Sequence[Outcome]) -> str:
+def section(outcomes: Sequence[Outcome], *, running: bool) -> str:
     called = {each.call.name for each in outcomes}
     refused = [each.call for each in outcomes if each.refusal]
     failing = {call.name for call in refused}
     partly = failing & {each.call.name for each in outcomes if not each.refusal}
     uncalled = [name for name in public_functions() if name not in called]
+    shortened = [f"`{each.call}` needs {each.least}" for each in outcomes if each.refuses_more]
+    compared = f"It runs each call that compiles at the lengths {', '.join(map(str, LENGTHS))}, and compares with JAX. "
     summary = (
-        f"`python scripts/sweep_dynamic_shapes.py --run` writes this section. Of the {len(public_functions())} public "
-        f"functions in `jax.numpy`, `jax.nn`, `jax.lax` and `jax.scipy` of JAX {jax.__version__}, it calls "
-        f"{len(called)}, in {len(outcomes):,} ways. It runs each call that compiles at the lengths "
-        f"{', '.join(map(str, LENGTHS))}, and compares the results with JAX's. {len(called - failing)} functions work "
-        f"in every call, {len(partly)} in some, and {len(failing - partly)} in none."
+        f"`python scripts/sweep_dynamic_shapes.py{' --run' * running}` writes this section. JAX {jax.__version__} has "
+        f"{len(public_functions())} public functions in `jax.numpy`, `jax.nn`, `jax.lax` and `jax.scipy`. The script "
+        f"compiles {len(outcomes):,} calls of {len(called)} of them. {compared * running}{len(called - failing)} "
+        f"functions work in every call, {len(partly)} in some, and {len(failing - partly)} in none."
     )
     refused_rows = (
         f"| `{module}` | {_listing(calls)} |" for module, calls in groupby(refused, lambda call: _module(call.name))
@@ -75,6 +75,8 @@ def section(outcomes: Sequence[Outcome]) -> str:
         "`A` has the shape `(n, 3)`, `S` has `(n, n)`, and `taps` has three elements.",
         "\n| Module | Refused calls |\n|---|---|",
         *refused_rows,
+        "",
+        textwrap.fill(f"Some calls refuse short arrays for which JAX has an answer: {', '.join(shortened)}.", 120),
         f"\nIt has no call for the other {len(uncalled)} functions. Most take no array, or need several devices.",
         "\n| Module | Not tried |\n|---|---|",
         *uncalled_rows,
@@ -85,7 +87,7 @@ def section(outcomes: Sequence[Outcome]) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", help="such as 'jax.nn.*'; the page then stays as it is")
-    parser.add_argument("--run", action="store_true", help="build and run binaries too, and write the page")
+    parser.add_argument("--run", action="store_true", help="build and run binaries too")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
     patterns = options.patterns or ["*"]
@@ -101,8 +103,11 @@ def main() -> int:
                     print(f"{kind} {_module(each.call.name)}.{each.call}: {' '.join(problem.split()):.300}", flush=True)
     faults = sum(bool(each.fault) for each in outcomes)
     print(f"{len(outcomes)} calls, {sum(bool(each.refusal) for each in outcomes)} refused, {faults} faults")
-    if options.run and not options.patterns:
-        PAGE.write_text(PAGE.read_text(encoding="utf-8").partition(HEADING)[0] + section(outcomes), encoding="utf-8")
+    if not options.patterns:
+        PAGE.write_text(
+            PAGE.read_text(encoding="utf-8").partition(HEADING)[0] + section(outcomes, running=options.run),
+            encoding="utf-8",
+        )
     return int(faults > 0)
 
 

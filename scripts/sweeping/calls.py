@@ -3,7 +3,7 @@
 import inspect
 import linecache
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -67,16 +67,15 @@ def calls_of(name: str) -> list[Call]:
     except ValueError:
         return []
     count = sum(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters.values())
-    guesses = (f"f({', '.join(guess[:count])})" for guess in _GUESSES if 0 < count <= len(guess))
-    first = next(_accepted(name, guesses), None)
-    along_rows = [f"f({', '.join('A' * count)}, axis=0)"] if "axis" in parameters else []
-    return [first, *_accepted(name, along_rows)] if first else []
+    guesses = (Call(name, f"f({', '.join(guess[:count])})") for guess in _GUESSES if 0 < count <= len(guess))
+    first = next(filter(is_accepted, guesses), None)
+    along_rows = [Call(name, f"f({', '.join('A' * count)}, axis=0)")] if "axis" in parameters else []
+    return [first, *filter(is_accepted, along_rows)] if first else []
 
 
-def _accepted(name: str, texts: Any) -> Iterator[Call]:
-    for text in texts:
-        try:
-            if jax.tree.leaves(jax.eval_shape(Call(name, text).function, *inputs(5))):
-                yield Call(name, text)
-        except Exception:
-            continue
+def is_accepted(call: Call, length: int = 5) -> bool:
+    """Whether JAX makes arrays of it at a fixed size."""
+    try:
+        return bool(jax.tree.leaves(jax.eval_shape(call.function, *inputs(length))))
+    except Exception:
+        return False

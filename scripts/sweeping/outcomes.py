@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -11,10 +11,11 @@ import numpy as np
 import jaxedge
 from jaxedge.api.settings import Settings
 from jaxedge.graph import build_graph
-from sweeping.calls import Call, inputs
+from sweeping.calls import Call, inputs, is_accepted
 
 LENGTHS = (1, 2, 5, 12)
 _OPTIONS = {"target": "host", "max_dims": {"n": max(LENGTHS)}}
+_QUICK_XLA = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0}
 _RAW = re.compile(r"\w+(Error|Exception|Operation)\b|_DimExpr|Tracer|JAX cannot lower|docs\.jax\.dev")
 
 
@@ -23,6 +24,8 @@ class Outcome:
     call: Call
     least: int = 1
     """The shortest length that the model takes."""
+    refuses_more: bool = False
+    """Whether JAX has an answer for a shorter one."""
     refusal: str | None = None
     fault: str | None = None
     """What must not happen: a wrong result, or an error that is not ours."""
@@ -41,7 +44,8 @@ def translate(call: Call) -> Outcome:
         build_graph(traced, settings.target, settings.options)
     except Exception as error:
         return _refused(call, error)
-    return Outcome(call, least=traced.signature.dimensions[0].low)
+    least = traced.signature.dimensions[0].low
+    return Outcome(call, least, refuses_more=least > 1 and is_accepted(call, least - 1))
 
 
 def _refused(call: Call, error: Exception) -> Outcome:
@@ -70,7 +74,7 @@ def run(outcomes: Sequence[Outcome]) -> Iterator[Outcome]:
         pairs = {k: (results[k][index], expected[k][index]) for k in lengths if expected[k][index] is not None}
         faults = [f"at {k}: {ours} for {theirs}" for k, (ours, theirs) in pairs.items() if not _agree(ours, theirs)]
         fault = next(iter(faults), None) if pairs else "JAX has no answer to compare with"
-        yield Outcome(outcome.call, outcome.least, fault=fault)
+        yield replace(outcome, fault=fault)
 
 
 def _references(functions: Sequence[Any], arrays: Sequence[np.ndarray]) -> list[Any]:
@@ -83,7 +87,8 @@ def _references(functions: Sequence[Any], arrays: Sequence[np.ndarray]) -> list[
         except Exception:
             plain[index] = None
 
-    results = jax.jit(lambda *traced: [attempt(index, traced) for index in range(len(functions))])(*arrays)
+    together = jax.jit(lambda *traced: [attempt(k, traced) for k in range(len(functions))], compiler_options=_QUICK_XLA)
+    results = together(*arrays)
     for index in list(plain):
         results[index] = attempt(index, list(map(jax.numpy.asarray, arrays)))
     return results

@@ -6,6 +6,7 @@ A key is one or more names, and its value one or more calls of `f`, with the arr
 _NUMPY = {
     "add bitwise_or logaddexp logaddexp2 logical_and logical_or logical_xor bitwise_and bitwise_xor": "f(i, j)",
     "maximum minimum multiply subtract": "f(x, y); f.reduce(x); f.accumulate(x); f.outer(x, y)",
+    "isscalar iterable": "f(x)",
     "negative atleast_1d atleast_2d atleast_3d array ndim size shape": "f(x)",
     "broadcast_arrays": "f(x[:, None], A)",
     "ix_ meshgrid": "f(i, j)",
@@ -81,7 +82,7 @@ _NUMPY = {
     "polydiv": "f(x, taps)",
     "polyfit": "f(rising, y, 1)",
     "polyval": "f(taps, x); f(x, taps)",
-    "put": "f(x, i, y, inplace=False, mode='clip').shape; f(x, 0, 2.0, inplace=False)",
+    "put": "f(x, jnp.arange(n)[::-1], y, inplace=False); f(x, 0, 2.0, inplace=False)",
     "put_along_axis": "f(A, i[:, None], 2.0, 1, inplace=False)",
     "ravel_multi_index": "f((i, j), (3, 3), mode='clip'); f((i, j), (n, 3), mode='clip')",
     "unravel_index": "f(i, (2, 2)); f(jnp.argmax(A), A.shape)",

@@ -32,6 +32,7 @@ _USE_AUTOGRAPH = (
     "or fix the value with static_argnums"
 )
 _ABOUT_SYMBOLS = re.compile(r"_DimExpr|[Ss]hape polymorphism|[Ss]ymbolic dimension|non-constant")
+_MISMATCH = re.compile(r"[Ii]ncompatible shapes|equal (output )?types|same shape|shapes? that differ")
 _FIX_THE_SIZE = (
     "pad the array to a fixed size and mask the rest; if only some sizes are the trouble, rule them out with a shape "
     "such as '3<=n<=256' or '2*n' (docs/dynamic-shapes.md)"
@@ -128,8 +129,11 @@ def dynamic_size_error(
     """A dynamic size is to blame if JAX says so, or if one of its functions gets by at a fixed size."""
     where = raising_line(error)
     is_blamed = isinstance(error, jax.errors.InconclusiveDimensionOperation) or _ABOUT_SYMBOLS.search(str(error))
-    if call and (is_blamed or any(_gets_past(where, trace) for trace in at_fixed_sizes)):
+    if call and is_blamed:
         return call.error(where)
+    if not is_blamed and (call or _was_raised_by_jax(error)) and any(_gets_past(where, f) for f in at_fixed_sizes):
+        call = call or FailedCall("this operation", ())
+        return _mismatch_error(error, call.name, where) or call.error(where)
     if call and is_dynamic(call.arguments) and isinstance(error, _NEEDS_A_VALUE):
         hint = "give it a fixed value or its option size, if it has one, or keep the shape with jnp.where"
         return InputError(f"{call.name} needs a value that is known only at run time", where=where, hint=hint)
@@ -144,6 +148,23 @@ def dynamic_size_error(
         hint = "write x.shape[0] for len(x), jax.lax.scan or fori_loop for a loop, and jax.numpy for NumPy"
         return InputError("Python needs a fixed number here, and the size is dynamic", where=where, hint=hint)
     return None
+
+
+def _was_raised_by_jax(error: Exception) -> bool:
+    """JAX leaves a note where it has removed its frames."""
+    return any("JAX has removed" in note for note in getattr(error, "__notes__", ()))
+
+
+def _mismatch_error(error: Exception, name: str, where: SourceLine | None) -> JaxEdgeError | None:
+    """For operands, branches and loop state whose shapes are equal only at some sizes."""
+    if not _MISMATCH.search(text := str(error)):
+        return None
+    shapes = dict.fromkeys(re.findall(r"\w+\d\[[^][]+\]|(?<!\w)\((?:[^()]|\([^()]*\))*,(?:[^()]|\([^()]*\))*\)", text))
+    return InputError(
+        f"{name} needs shapes that agree at every size{', and got ' * bool(shapes)}{' and '.join(shapes)}",
+        where=where,
+        hint="cut or pad one array to the other's size, or narrow the dimension's range, as in '3<=n<=256'",
+    )
 
 
 def _gets_past(where: SourceLine | None, trace: Callable[[], Any]) -> bool:

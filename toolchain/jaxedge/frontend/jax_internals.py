@@ -28,6 +28,7 @@ from jax._src.lax.fft import _fft_transpose_rule as transpose_fft
 from jax._src.lax.lax import _convert_element_type as convert_element_type
 from jax._src.lax.lax import composite_p
 from jax._src.lax.linalg import _triangular_solve_jvp_rule_a as triangular_solve_tangent
+from jax._src.numpy.indexing import NDIndexer
 from jax._src.numpy.indexing import rewriting_take as take_by_index
 from jax._src.ops.scatter import _scatter_update as update_by_index
 from jax.extend.core import Primitive

@@ -9,7 +9,20 @@ import numpy as np
 from jax import Array, lax
 
 from jaxedge.frontend.dynamic.replacing import original, replaces
+from jaxedge.frontend.jax_internals import NDIndexer
 from jaxedge.frontend.symbolic_sizes import proves, require_at_least
+
+_parse_index = vars(NDIndexer)["from_raw_indices"].__func__
+
+
+@replaces(_parse_index, when=lambda *_, **__: True)
+def _index_by_size(cls: Any, indices: Any, shape: Any, *args: Any, **options: Any) -> Any:
+    """For `x[n // 2]` and `x.at[n - 1]`."""
+    items = indices if isinstance(indices, tuple) else (indices,)
+    if not any(map(jax.export.is_symbolic_dim, items)):
+        return NotImplemented
+    items = tuple(jnp.asarray(item) if jax.export.is_symbolic_dim(item) else item for item in items)
+    return original(_parse_index)(cls, items, shape, *args, **options)
 
 
 @replaces(jnp.pad)
