@@ -73,7 +73,7 @@ def _twin(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Calla
         return functools.partial(_copy_to, *args, **kwargs)
     if is_array(out := kwargs.get("out")):
         rest = {key: each for key, each in kwargs.items() if key not in ("out", "where")}
-        return lambda: _copy_to(out, call(function, None, args, rest), where=kwargs.get("where", True)) or load(out)
+        return lambda: _copy_to(out, call(function, None, args, rest), where=kwargs.get("where", True))
     if isinstance(function, type):
         return functools.partial(_converted, function, *given) if issubclass(function, np.generic) else None
     if isinstance(owner, np.ndarray | np.ufunc):
@@ -93,8 +93,9 @@ def _twin(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Calla
     return functools.partial(_call, twin, *arrays, **options)
 
 
-def _copy_to(target: Any, source: Any, *, where: Any = True) -> None:
+def _copy_to(target: Any, source: Any, *, where: Any = True) -> Any:
     temporary(target).item(...).value = source if where is True else jnp.where(where, source, target)
+    return load(target)
 
 
 def _argument(value: Any) -> Any:

@@ -160,8 +160,8 @@ _MATH: dict[str, Twin] = {
     "frexp": _real(jnp.frexp),
     "ldexp": _whole(lambda value, exponent: jnp.ldexp(value.astype(float), exponent)),
     "isqrt": _whole(_integer_root),
-    "gcd": _whole(lambda *numbers: functools.reduce(jnp.gcd, numbers, 0)),
-    "lcm": _whole(lambda *numbers: functools.reduce(jnp.lcm, numbers, 1)),
+    "gcd": _whole(lambda *numbers: functools.reduce(jnp.gcd, numbers, jnp.asarray(0))),
+    "lcm": _whole(lambda *numbers: functools.reduce(jnp.lcm, numbers, jnp.asarray(1))),
     "dist": _of_sequence(lambda first, second: jnp.linalg.norm(first - second)),
     "fsum": _of_sequence(lambda items: items.astype(float).sum()),
 }

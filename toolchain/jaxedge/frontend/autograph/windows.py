@@ -13,7 +13,7 @@ from jaxedge.base.user_code import calling_line
 from jaxedge.frontend.autograph import clipping
 from jaxedge.frontend.autograph.session import NeedsPythonError, session
 from jaxedge.frontend.autograph.stand_ins import lowered
-from jaxedge.frontend.autograph.static import Static, is_solved, packed, parts_of
+from jaxedge.frontend.autograph.static import Static, choices_in, is_solved, packed, parts_of
 from jaxedge.frontend.autograph.tables import Failed, Grid, sample
 from jaxedge.frontend.autograph.values import describe, is_numeric, is_traced
 from jaxedge.frontend.effects.checks_on_use import check, checked_on_use
@@ -210,29 +210,32 @@ def _within(bound: Any, size: Any, lowest: Any, highest: Any) -> Any:
 
 def _proven_extent(window: slice, size: Any) -> Extent | None:
     """For a slice of Python's own numbers, if it has one length and step in every trip."""
-    axes = packed(window).axes
-    if any(axis.endless for axis in axes) or type(size) is not int:
-        return None
     ranges = Static(lambda window: range(*window.indices(size)), [packed(window)], session.guard)
-    grid = Grid(axes)
-    if not is_solved(ranges):
-        distance = session.aliases.origins.distance(window.start, window.stop) if window.step is None else None
-        found = [sample(ranges) if distance is None or not 0 <= distance <= size else range(distance)]
+    grid = Grid(ranges.axes)
+    if not grid.complete or type(size) is not int:
+        return None
+    if is_solved(ranges):
+        found = grid.table(ranges)[grid.reached(session.guard)]
     else:
-        found = [each for each in grid.table(ranges)[grid.reached(session.guard)] if type(each) is not Failed]
+        # While a loop is explored, only the shape matters.
+        is_guessed = session.attempts and session.aliases.origins.distance(window.start, window.stop) is None
+        if not is_guessed and not isinstance(window.step, Static):
+            return None
+        found = [sample(ranges)]
     kinds = {(len(each), each.step) for each in found if isinstance(each, range)}
-    if len(kinds) == 1 and (grid.complete or not is_solved(ranges)):
+    if len(kinds) == 1:
         [(length, step)] = kinds
-        first = lowered(window.start) if step == 1 and window.start is not None else None
-        if first is None or not is_solved(ranges) or not _starts_plainly(window, size):
-            first = lowered(Static(lambda each: each.start, [ranges], session.guard))
-        return Extent(first, step, length, length)
-    if session.attempts and grid.complete and not any(axis.chosen_by_data for axis in axes):
+        first = Static(lambda each: each.start, [ranges], session.guard)
+        # The start as it is written is more likely to have a cheap formula.
+        is_plain = _always(Static(operator.eq, [first, window.start], session.guard))
+        return Extent(lowered(window.start if is_plain else first), step, length, length)
+    if session.attempts and not choices_in(ranges):
         raise NeedsPythonError
     return None
 
 
-def _starts_plainly(window: slice, size: int) -> bool:
-    inside = Static(lambda start: 0 <= start <= size, [window.start], session.guard)
-    grid = Grid(inside.axes)
-    return not inside.axes or all(each is not False for each in grid.table(inside)[grid.reached(session.guard)])
+def _always(test: Static) -> bool:
+    grid = Grid(test.axes)
+    return is_solved(test) and all(
+        type(each) is Failed or each for each in grid.table(test)[grid.reached(session.guard)]
+    )
