@@ -75,6 +75,15 @@ def test_either_operand_of_a_convolution_may_be_the_longer():
         assert_all_close(program(a, v), both(np, a, v))
 
 
+def test_gradients_pass_through_our_versions():
+    def loss(x):
+        return (jnp.convolve(x, TAPS, "same") ** 2).sum() + jnp.interp(GRID, jnp.sort(x), x).sum()
+
+    program = compiled(jax.grad(loss), "n", bound=9)
+    for length in (2, 9):
+        np.testing.assert_allclose(program(normal(length)), jax.jit(jax.grad(loss))(normal(length)), rtol=1e-4)
+
+
 def test_an_associative_scan_keeps_the_order_of_its_operands():
     def recurrence(x, reverse):
         pairs = {"gain": jnp.tanh(x[:, 0]), "value": x[:, 1]}

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy import signal
 
-from jaxedge.frontend.dynamic.replacing import replaces
+from jaxedge.frontend.dynamic.replacing import original, replaces
 from jaxedge.frontend.symbolic_sizes import is_dynamic, proves, require_at_least
 
 _MODES = ("full", "same", "valid")
@@ -18,15 +18,37 @@ _Window = Callable[[Any, Any, bool], tuple[Any, Any]]
 within the full convolution."""
 
 
+@replaces(lax.conv_general_dilated)
+def _padded_first(
+    lhs: Any,
+    rhs: Any,
+    window_strides: Any,
+    padding: Any,
+    lhs_dilation: Any = None,
+    rhs_dilation: Any = None,
+    dimension_numbers: Any = None,
+    *args: Any,
+    **options: Any,
+) -> Any:
+    """JAX takes no dynamic padding here, which a kernel of dynamic size needs, and so does its gradient."""
+    if not is_dynamic(padding):
+        return NotImplemented
+    axes = lax.conv_dimension_numbers(lhs.shape, rhs.shape, dimension_numbers).lhs_spec[2:]
+    edges = [(0, 0, 0)] * lhs.ndim
+    for axis, (low, high), dilation in zip(axes, padding, lhs_dilation or [1] * len(axes), strict=True):
+        edges[axis] = (low, high, dilation - 1)
+    padded = lax.pad(lhs, jnp.zeros((), lhs.dtype), edges)
+    return original(lax.conv_general_dilated)(
+        padded, rhs, window_strides, "VALID", None, rhs_dilation, dimension_numbers, *args, **options
+    )
+
+
 def _slide(window: _Window, swapped: bool, a: Array, b: Array, **options: Any) -> Array:
     longer, shorter = (b, a) if swapped else (a, b)
     padding = []
     for size, taps in zip(longer.shape, shorter.shape, strict=True):
         start, length = window(size, taps, swapped)
         padding.append((taps - 1 - start, start + length - size))
-    if is_dynamic(padding):
-        longer = lax.pad(longer, jnp.zeros((), longer.dtype), [(*pair, 0) for pair in padding])
-        padding = [(0, 0)] * longer.ndim
     kernel = jnp.flip(shorter)[None, None]
     return lax.conv_general_dilated(longer[None, None], kernel, (1,) * a.ndim, padding, **options)[0, 0]
 
