@@ -51,7 +51,8 @@ class Evaluation:
             case "load":
                 assert expression.buffer.data is not None
                 # Both sides of a `when` are evaluated here, and the unused one may be out of bounds.
-                return expression.buffer.data.take(self.size(expression.position), mode="clip")
+                data = expression.buffer.data if expression.buffer.data.size else np.zeros(1, expression.dtype)
+                return data.take(self.size(expression.position), mode="clip")
             case "index":
                 return np.asarray(self.size(expression.position)).astype(expression.dtype)
             case "inside":

@@ -18,8 +18,9 @@ _BYTES_PER_OPERAND_ELEMENT = 24
 
 
 def check_footprint(block: Block, signature: Signature, samples: Sequence[Sequence[np.ndarray]]) -> None:
+    lengths = {length: length.high for node in block.walk() if (length := node.attributes.get("length"))}
     for dimensions in {frozenset(signature.variables_for(arrays).items()) for arrays in samples}:
-        _Footprint(Evaluation(dict(dimensions)), block).check(block, 0)
+        _Footprint(Evaluation(lengths | dict(dimensions)), block).check(block, 0)
 
 
 class _Footprint:
