@@ -2,11 +2,11 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +18,11 @@ from jaxlib.mlir import ir
 from jaxedge.base.errors import InputError, JaxEdgeError, SourceLine, UnsupportedError
 from jaxedge.base.user_code import calling_line
 from jaxedge.frontend import jax_internals
-from jaxedge.frontend.selections.python_sizes import honest_comparisons, symbolic_len
+from jaxedge.frontend.selections.python_sizes import honest_comparisons, running_modules, symbolic_len
 from jaxedge.frontend.selections.sameness import are_same
 from jaxedge.frontend.symbolic_sizes import RUN_TIME_LENGTH
+
+_Staged = TypeVar("_Staged")
 
 length_p = Primitive("jaxedge_length")
 """Takes the count. With a mask and its padded positions too, it gives the positions that count."""
@@ -77,41 +79,47 @@ class _Selection:
 
 
 @dataclass
-class Lengths:
+class _Lengths:
     """Those of one model."""
 
     scope: Any
     made: list[Length] = field(default_factory=list)
     selections: list[_Selection] = field(default_factory=list)
     until_traced: ExitStack = field(default_factory=ExitStack)
-    is_converted: bool = False
+    modules: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """Those of the user's that were running at a selection."""
 
 
-_lengths: ContextVar[Lengths] = ContextVar("lengths")
+_lengths: ContextVar[_Lengths] = ContextVar("lengths")
 _cache_key = jax.make_user_context(None)
 """It changes with each length. A jitted function that JAX took from its cache would give two lengths one symbol."""
 _keys = itertools.count(1)
 _latest_key = 0
 
 
-@contextmanager
-def collecting(lengths: Lengths) -> Iterator[Sequence[Length]]:
-    """Gives the lengths that are made meanwhile."""
-    token = _lengths.set(lengths)
-    try:
-        with _cache_key(_latest_key), lengths.until_traced:
-            yield lengths.made
-    except JaxEdgeError as error:
-        is_about_branches = "branches" in error.message and RUN_TIME_LENGTH.search(str(error.__cause__))
-        if is_about_branches or RUN_TIME_LENGTH.search(error.message):
-            raise _explained(error, lengths) from error.__cause__
-        raise
-    finally:
-        _lengths.reset(token)
-        lengths.selections.clear()
+def with_lengths(stage: Callable[[], _Staged], scope: Any, *, is_converted: bool) -> tuple[_Staged, list[Length]]:
+    """What `stage` gives, and the lengths that it makes. Autograph has a `len` of its own."""
+    modules: dict[int, dict[str, Any]] = {}
+    while True:
+        lengths = _Lengths(scope)
+        token = _lengths.set(lengths)
+        try:
+            with _cache_key(_latest_key), lengths.until_traced, symbolic_len(modules.values()):
+                return stage(), lengths.made
+        except JaxEdgeError as error:
+            # In `len(x[mask])`, Python looks `len` up before we learn of the selection.
+            if not is_converted and not lengths.modules.keys() <= modules.keys():
+                modules |= lengths.modules
+                continue
+            is_about_branches = "branches" in error.message and RUN_TIME_LENGTH.search(str(error.__cause__))
+            if is_about_branches or RUN_TIME_LENGTH.search(error.message):
+                raise _explained(error, lengths) from error.__cause__
+            raise
+        finally:
+            _lengths.reset(token)
 
 
-def _explained(error: JaxEdgeError, lengths: Lengths) -> JaxEdgeError:
+def _explained(error: JaxEdgeError, lengths: _Lengths) -> JaxEdgeError:
     """For a complaint about shapes, of JAX's or of autograph's."""
     if re.search(r"carry|branches|body_fun|changes in a loop|on a run-time condition", error.message):
         return escaping_length(error.where)
@@ -142,8 +150,7 @@ def _new_length(bound: Any) -> Length:
     _latest_key = next(_keys)
     lengths.until_traced.enter_context(_cache_key(_latest_key))
     lengths.until_traced.enter_context(honest_comparisons())
-    if not lengths.is_converted:
-        lengths.until_traced.enter_context(symbolic_len())
+    lengths.modules |= running_modules()
     return lengths.made[-1]
 
 

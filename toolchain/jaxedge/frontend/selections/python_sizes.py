@@ -4,11 +4,12 @@ JAX calls a symbolic size true, and unequal to any number. That would make `x[ma
 """
 
 import inspect
+import itertools
 import operator
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -68,18 +69,21 @@ def honest_comparisons() -> Iterator[None]:
                 del SymbolicSize.__bool__  # type: ignore[attr-defined]
 
 
+def running_modules() -> dict[int, dict[str, Any]]:
+    """The globals of the user's functions that are running, by their ids."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    inside = itertools.takewhile(lambda frame: frame.f_code.co_filename != TRACER_FILE, frames)
+    return {id(frame.f_globals): frame.f_globals for frame in inside if is_user_file(frame.f_code.co_filename)}
+
+
 @contextmanager
-def symbolic_len() -> Iterator[None]:
-    """In the user's modules that are running, `len` takes an array of any length."""
-    namespaces = []
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        if frame.f_code.co_filename == TRACER_FILE:
-            break
-        if is_user_file(frame.f_code.co_filename) and "len" not in frame.f_globals:
-            namespaces.append(frame.f_globals)
-            frame.f_globals["len"] = any_len
+def symbolic_len(modules: Iterable[dict[str, Any]]) -> Iterator[None]:
+    """With these globals, `len` takes an array of any length."""
+    changed = [each for each in modules if "len" not in each]
+    for each in changed:
+        each["len"] = any_len
     try:
         yield
     finally:
-        for each in namespaces:
+        for each in changed:
             each.pop("len", None)

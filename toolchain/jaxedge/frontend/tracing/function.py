@@ -32,7 +32,7 @@ from jaxedge.frontend.failures import (
 )
 from jaxedge.frontend.linalg.rules import PLATFORM
 from jaxedge.frontend.refusals import refuse_impossible
-from jaxedge.frontend.selections.lengths import Length, Lengths, collecting
+from jaxedge.frontend.selections.lengths import with_lengths
 from jaxedge.frontend.tracing.arguments import (
     ArgumentNumbers,
     Arguments,
@@ -152,12 +152,9 @@ def trace(
         for values in sample_sizes(dimensions)
     ]
 
-    def stage_with_lengths() -> tuple[Any, Sequence[Length]]:
-        with collecting(Lengths(scope_of(input_types), is_converted=autograph)) as lengths:
-            return _stage(source, function, tree, input_types, fixed_types), lengths
-
+    stage, scope = partial(_stage, source, function, tree, input_types, fixed_types), scope_of(input_types)
     with dynamic_sizes(input_types, dimensions):
-        (staged, coded), lengths = until_sizes_agree(stage_with_lengths, scope_of(input_types))
+        (staged, coded), lengths = until_sizes_agree(partial(with_lengths, stage, scope, is_converted=autograph), scope)
         _check_pure(source, staged.jaxpr, arguments)
         padded = pad_results(staged, input_types, lengths, dimensions)
         is_dynamic = bool(dimensions or lengths)

@@ -17,6 +17,8 @@ _ALL_WORK_FOR_PRECISION = 2_000_000
 _WORK_WITHOUT_COUNTER = 50_000
 _TRIPS_WITHOUT_COUNTER = 130
 """A loop that shifts the bits out of a number ends within so many trips."""
+_MOST_FOLLOWED_TRIPS = 2**24
+"""A limit beyond this is only the range of a type, and following a loop that far would take days."""
 _ATTEMPTS = 8
 _MOST_LIMITS = 9
 _TOLERANCE = 1.02
@@ -100,8 +102,9 @@ class LoopSolver:
             tests.append(tested)
         trip_work = self.work() - started
         limits = approaches(tests[0], tests[1], states[2].facts)
-        most = max((limit.trips + 2 for limit in limits), default=0)
-        if not (self.patient and most * trip_work < _WORK_FOR_PRECISION // 8):
+        furthest = max((limit.trips + 2 for limit in limits), default=0)
+        most = max((limit.trips + 2 for limit in limits if limit.trips < _MOST_FOLLOWED_TRIPS), default=0)
+        if not (self.patient and furthest * trip_work < _WORK_FOR_PRECISION // 8):
             # A guess may forget what limits an inner loop.
             with suppress(UnboundedLoopError):
                 if accelerated := self._accelerate(loop, states, limits, age, trip_work, key):
