@@ -324,8 +324,8 @@ def complex_product(choose: Choices, x: Array) -> Step:
 def circular_convolution(choose: Choices, x: Array) -> Step:
     """A spectrum has no exact values, but the way back from a product of two ends at whole numbers."""
     axis = _axis(choose, x)
-    if not isinstance(length := x.shape[axis], int) or length > _LONGEST_TRANSFORM:
+    if (length := x.extents[axis]) > _LONGEST_TRANSFORM:
         return unary(choose, x)
-    kind, signal = choose.pick(["fft", "rfft"]), f"wrap({x}).astype('float32')"
+    kind, signal, size = choose.pick(["fft", "rfft"]), f"wrap({x}).astype('float32')", f"{x}.shape[{axis}]"
     spectra = (f"jnp.fft.{kind}({each}, axis={axis})" for each in (signal, f"jnp.flip({signal})"))
-    return f"jnp.round(jnp.fft.i{kind}({' * '.join(spectra)}, {length}, {axis}).real).astype('int32')", 144 * length
+    return f"jnp.round(jnp.fft.i{kind}({' * '.join(spectra)}, {size}, {axis}).real).astype('int32')", 144 * length
