@@ -324,7 +324,7 @@ def complex_product(choose: Choices, x: Array) -> Step:
 def circular_convolution(choose: Choices, x: Array) -> Step:
     """A spectrum has no exact values, but the way back from a product of two ends at whole numbers."""
     axis = _axis(choose, x)
-    if (length := x.extents[axis]) > _LONGEST_TRANSFORM:
+    if (length := x.extents[axis]) > _LONGEST_TRANSFORM or jax.core.min_dim(x.shape[axis], 1) != 1:
         return unary(choose, x)
     kind, signal, size = choose.pick(["fft", "rfft"]), f"wrap({x}).astype('float32')", f"{x}.shape[{axis}]"
     spectra = (f"jnp.fft.{kind}({each}, axis={axis})" for each in (signal, f"jnp.flip({signal})"))

@@ -1,6 +1,7 @@
 """Our versions of the JAX functions whose own Python needs a fixed size. Importing a module registers its versions."""
 
 from jaxedge.frontend.dynamic import (
+    batches,
     convolutions,
     cosines,
     fourier,
@@ -16,6 +17,7 @@ from jaxedge.frontend.dynamic import (
 )
 
 __all__ = [
+    "batches",
     "convolutions",
     "cosines",
     "fourier",

@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxlib.mlir import ir
 
 from jaxedge.frontend.dynamic.replacing import replaces
+from jaxedge.frontend.dynamic.short_selections import require_length
 from jaxedge.frontend.jax_internals import (
     custom_call,
     dtype_to_ir_type,
@@ -20,7 +21,7 @@ from jaxedge.frontend.jax_internals import (
     transpose_fft,
 )
 from jaxedge.frontend.linalg.arrays import resized
-from jaxedge.frontend.symbolic_sizes import is_dynamic, require_at_least
+from jaxedge.frontend.symbolic_sizes import has_run_time_length, is_dynamic, require_at_least
 
 _Kind = lax.FftType
 _NORM_POWERS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
@@ -72,6 +73,14 @@ def _transpose(cotangent: Array, operand: Any, fft_type: lax.FftType, fft_length
     return (spectrum.conj() * (mirrors / points).astype(spectrum.dtype),)
 
 
+def _positive(size: Any) -> Any:
+    if has_run_time_length(size):
+        require_length(size, 1, "a Fourier transform")
+    else:
+        require_at_least(size, 1)
+    return jax.core.max_dim(size, 0)
+
+
 def _along_axes(kind: lax.FftType, a: Any, s: Any = None, axes: Any = None, norm: str | None = None) -> Any:
     """JAX reports the mistakes in the arguments."""
     rank = jnp.ndim(a)
@@ -87,9 +96,7 @@ def _along_axes(kind: lax.FftType, a: Any, s: Any = None, axes: Any = None, norm
     if s is not None:
         if any(not is_dynamic(size) and size < 1 for size in s):
             return NotImplemented
-        sizes = [size if is_dynamic(size) else int(size) for size in s]
-        for size in sizes:
-            require_at_least(size, 1)
+        sizes = [_positive(size) if is_dynamic(size) else int(size) for size in s]
     elif kind == _Kind.IRFFT:
         sizes[-1] = jax.core.max_dim(2 * (sizes[-1] - 1), 0)
 
