@@ -38,8 +38,8 @@ _FIX_THE_SIZE = (
     "such as '3<=n<=256' or '2*n' (docs/dynamic-shapes.md)"
 )
 _NOT_CONVERTED = (
-    "autograph does not convert libraries, methods that they call, generators, constructors, properties or "
-    "the filters of comprehensions: use jnp.where or jax.lax.cond here"
+    "autograph does not convert libraries, methods that they call, generators, or "
+    "the filters of sets, dictionaries and outer loops in comprehensions: use jnp.where or jax.lax.cond here"
 )
 
 

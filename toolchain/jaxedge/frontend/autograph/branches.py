@@ -26,7 +26,7 @@ from jaxedge.frontend.autograph.choices import (
 )
 from jaxedge.frontend.autograph.heap import Slot
 from jaxedge.frontend.autograph.joins import Blank, Join, Path, alone, is_changeable, opened
-from jaxedge.frontend.autograph.jumps import RETURN_VALUE
+from jaxedge.frontend.autograph.jumps import is_result
 from jaxedge.frontend.autograph.operations import MOST_CHOICES, applied, beside, lowered, negate, possible, truth
 from jaxedge.frontend.autograph.regions import Region, unusable, usable
 from jaxedge.frontend.autograph.session import TooBigError, session
@@ -175,7 +175,7 @@ def _plan(taken: list[_Side], slot: Slot | None, first: Any, second: Any, *, is_
 def _joined(taken: list[_Side], slot: Slot | None, first: Any, second: Any) -> tuple[tuple[Any, Any], bool]:
     """The two values in one structure, and whether that took more than they are."""
     paths = [side.path for side in taken]
-    if slot and slot.name == RETURN_VALUE:
+    if slot and is_result(slot.name):
         paths = [replace(path, stale={}) for path in paths]
     if isinstance(first, Sealed) or isinstance(second, Sealed) or (first is UNSET and second is UNSET):
         return (first, second), False
@@ -183,10 +183,8 @@ def _joined(taken: list[_Side], slot: Slot | None, first: Any, second: Any) -> t
         only, is_needed = alone(paths[first is UNSET], second if first is UNSET else first)
         joined = (UNSET, only) if first is UNSET else (only, UNSET)
     else:
-        # Where the data has no say, the loop around does better to run in Python.
-        join = Join(*paths, may_choose=bool(taken[0].by_data or session.data_guards or not session.attempts))
+        join = Join(*paths, has_fallback=bool(session.attempts and not (taken[0].by_data or session.data_guards)))
         joined, is_needed = join(first, second), join.is_needed
-    session.choices_made += is_needed
     return joined if is_needed else (first, second), is_needed
 
 
@@ -267,7 +265,7 @@ def _pairs(slot: Slot | None, first: Any, second: Any) -> list[tuple[Any, Any]]:
             [UNSET if isinstance(leaf, Blank) else leaf for leaf in values.leaves(side)] for side in (first, second)
         )
         return list(zip(*leaves, strict=True))
-    if slot and slot.name != RETURN_VALUE:
+    if slot and not is_result(slot.name):
         raise MismatchError("is set in one branch only")
     # The side that has not returned yet will set the value later.
     if first is UNSET:

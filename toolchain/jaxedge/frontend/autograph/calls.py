@@ -11,6 +11,7 @@ from typing import Any
 from jaxedge.frontend.autograph.branches import each
 from jaxedge.frontend.autograph.choices import Choice, Flags, cases_of, narrowed
 from jaxedge.frontend.autograph.comparisons import varies
+from jaxedge.frontend.autograph.filters import consumer
 from jaxedge.frontend.autograph.lookups import is_run_time_key, keys_in
 from jaxedge.frontend.autograph.members import combinations, member_of
 from jaxedge.frontend.autograph.objects import attribute, load
@@ -44,6 +45,8 @@ def _with_numbers(value: Any) -> Any:
 def library_call(call: Callable[..., Any], package: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`call(function, *args, **kwargs)`, which gets no choice that `function` would look at."""
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", None)
+    if consumed := consumer(function, args, kwargs):
+        return consumed()
     if isinstance(function, enum.EnumType) and len(args) == 1 and varies(args[0]):
         return member_of(function, args[0])
     if isinstance(owner, Mapping) and name == "get" and args and is_run_time_key(args[0]):
@@ -52,7 +55,7 @@ def library_call(call: Callable[..., Any], package: str, function: Any, /, *args
     if package in _NUMERIC_PACKAGES or any(function is each for each in _ON_NUMBERS):
         args, kwargs = _with_numbers(args), {key: _with_numbers(value) for key, value in kwargs.items()}
     given = {key: narrowed(value) for key, value in (*enumerate(args), *kwargs.items())}
-    place = next((key for key, value in given.items() if isinstance(value, Varying)), None)
+    place = next((key for key, value in given.items() if isinstance(value, Choice | Flags)), None)
 
     def run(arguments: dict[Any, Any], call: Callable[..., Any] = call) -> Any:
         return call(function, *(arguments[i] for i in range(len(args))), **{key: arguments[key] for key in kwargs})

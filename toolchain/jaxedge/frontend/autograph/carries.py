@@ -11,7 +11,7 @@ from jaxedge.base.user_code import calling_line
 from jaxedge.frontend.autograph import values
 from jaxedge.frontend.autograph.booleans import python_bool
 from jaxedge.frontend.autograph.heap import Slot
-from jaxedge.frontend.autograph.jumps import RETURN_VALUE
+from jaxedge.frontend.autograph.jumps import is_result
 from jaxedge.frontend.autograph.regions import unusable, usable
 from jaxedge.frontend.autograph.session import NeedsPythonError, TooBigError, session
 from jaxedge.frontend.autograph.stand_ins import lowered
@@ -115,7 +115,7 @@ class LoopBody:
         with self._region.opened():
             self._entering = self._unpack(state)
             for slot, value in (self._entering | self._lost).items():
-                if slot in self._lost or slot.name == RETURN_VALUE or not self._carried[slot].starts_unset:
+                if slot in self._lost or is_result(slot.name) or not self._carried[slot].starts_unset:
                     slot.set(value)
             result = self._trip(position)
             changes = self._region.changes() | {slot: usable(slot, slot.get()) for slot in self._carried}
@@ -146,9 +146,9 @@ class LoopBody:
         if after is UNSET:
             return "is deleted in a loop"
         if values.is_missing(before):
-            if not self._always_runs and slot.name != RETURN_VALUE:
+            if not self._always_runs and not is_result(slot.name):
                 return "is set only inside a loop that may not run"
-            if known is None or slot.name != RETURN_VALUE:
+            if known is None or not is_result(slot.name):
                 kinds = [values.common_type(x, x) if values.is_numeric(x) else None for x in values.leaves(after)]
                 self._carried[slot] = _Carried(after, kinds, starts_unset=True)
                 return None

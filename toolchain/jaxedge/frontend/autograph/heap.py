@@ -6,7 +6,7 @@ import functools
 import logging
 import types
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -78,14 +78,14 @@ class Slot:
 
 
 class Snapshot:
-    def __init__(self, *roots: Any) -> None:
+    def __init__(self, *roots: Any, without: Container[int] = ()) -> None:
         self.objects: dict[int, Any] = {}
         self._slots: dict[Slot, Any] = {}
         self._copies: list[tuple[Any, Any]] = []
         pending = list(roots)
         while pending:
             value = pending.pop()
-            if id(value) not in self.objects:
+            if id(value) not in self.objects and id(value) not in without:
                 self.objects[id(value)] = value
                 if not isinstance(value, _ATOMS):
                     pending += self._visit(value)

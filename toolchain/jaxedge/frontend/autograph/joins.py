@@ -111,9 +111,9 @@ def _kind(value: Any) -> Any:
 
 
 class Join:
-    def __init__(self, first: Path, second: Path, *, may_choose: bool = True) -> None:
-        """Without `may_choose`, two objects make a choice only if one is a choice already."""
-        self._paths, self._may_choose = (first, second), may_choose
+    def __init__(self, first: Path, second: Path, *, has_fallback: bool = False) -> None:
+        """With `has_fallback`, the data has no say, and Python could tell the paths apart by running a loop."""
+        self._paths, self._has_fallback = (first, second), has_fallback
         self.is_needed = False
         """False as long as the values themselves would do, as plain pytrees."""
         self._open: list[tuple[int, int]] = []
@@ -177,8 +177,9 @@ class Join:
         return Record(layout, tuple(pair[0] for pair in pairs)), Record(layout, tuple(pair[1] for pair in pairs))
 
     def _allow_choice(self, first: Any, second: Any) -> None:
-        if not self._may_choose:
+        if self._has_fallback and not session.tries_choices:
             raise MismatchError(f"is {describe(first)} or {describe(second)}")
+        session.choices_made[self._has_fallback] += 1
         self.is_needed = True
 
     def _chosen(self, first: Any, second: Any) -> Pair:
@@ -187,7 +188,7 @@ class Join:
         (first_code, one), (second_code, other) = map(_options, self._paths, (first, second))
         if len(one | other) > _MOST_OPTIONS:
             raise MismatchError(f"can be more than {_MOST_OPTIONS} different objects")
-        may_choose, self._may_choose = self._may_choose, True
+        has_fallback, self._has_fallback = self._has_fallback, False
         firsts, seconds = {}, {}
         for code, option in (one | other).items():
             if isinstance(option, Held):
@@ -197,7 +198,7 @@ class Join:
             else:
                 own = alone(self._paths[code in other], option)[0]
                 firsts[code], seconds[code] = (own, blanked(own)) if code in one else (blanked(own), own)
-        self._may_choose = may_choose
+        self._has_fallback = has_fallback
         return Choice(first_code, firsts), Choice(second_code, seconds)
 
 
@@ -245,8 +246,8 @@ def _options(path: Path, value: Any) -> tuple[Any, dict[int, Any]]:
 def _check_lasts(path: Path, value: Any) -> None:
     if id(value) in path.existing or isinstance(value, enum.Enum | str | Unusable):
         return
-    for key, part in Snapshot(value).objects.items():
-        if (values.is_traced(part) or isinstance(part, Static)) and key not in path.existing:
+    for part in Snapshot(value, without=path.existing).objects.values():
+        if values.is_traced(part) or isinstance(part, Static):
             raise MismatchError(f"is {describe(value)} that holds run-time values of its own")
 
 

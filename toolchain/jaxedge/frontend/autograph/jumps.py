@@ -4,9 +4,20 @@ import ast
 from dataclasses import dataclass
 from typing import Any
 
-from jaxedge.frontend.autograph.syntax import PREFIX, SCOPES, assign, located, name, own_nodes
+from jaxedge.frontend.autograph.syntax import (
+    PREFIX,
+    RUNTIME,
+    SCOPES,
+    assign,
+    bound_names,
+    located,
+    name,
+    own_nodes,
+    parameters,
+)
 
 RETURN_VALUE = f"{PREFIX}result"
+_SAVED = f"{RETURN_VALUE}_"
 _RETURNED = f"{PREFIX}returned"
 _LOOPS = (ast.For, ast.While)
 
@@ -17,11 +28,18 @@ class _Flags:
     """The loop takes no more trips."""
     skip: str
     """The rest of this trip does not run."""
+    saved: tuple[str, ...]
+    """The variables that matter after the loop only if a `break` ends it."""
+
+
+def is_result(variable: str) -> bool:
+    """Whether the variable is read only on the paths that have set it: by a `return`, or by a `break`."""
+    return variable.startswith(RETURN_VALUE)
 
 
 def remove_jumps(function: ast.FunctionDef) -> dict[ast.AST, str]:
     """Rewrites `function`. Returns the flag that stops each loop that has one."""
-    remover = _Remover()
+    remover = _Remover(function)
     if not any(_jumps(statement) for statement in function.body if not isinstance(statement, ast.Return)):
         function.body = remover.block(function.body, (), lower_returns=False)
         return remover.stops
@@ -67,7 +85,9 @@ def _unless(flag: str, body: list[ast.stmt], origin: ast.AST) -> list[ast.stmt]:
 
 
 class _Remover:
-    def __init__(self) -> None:
+    def __init__(self, function: ast.FunctionDef) -> None:
+        self._names = [node for node in own_nodes(function) if isinstance(node, ast.Name)]
+        self._parameters = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
         self.stops: dict[ast.AST, str] = {}
         self._loops = 0
 
@@ -99,7 +119,8 @@ class _Remover:
                 flags = [flag for loop in loops for flag in (loop.stop, loop.skip)]
                 return [assign(RETURN_VALUE, node.value or ast.Constant(None), node), *raised(_RETURNED, *flags)]
             case ast.Break():
-                return raised(loops[-1].stop, loops[-1].skip)
+                saves = [assign(_SAVED + each, _with_variables("saved", each), node) for each in loops[-1].saved]
+                return [*saves, *raised(loops[-1].stop, loops[-1].skip)]
             case ast.Continue():
                 return raised(loops[-1].skip)
             case ast.For() | ast.While():
@@ -119,7 +140,7 @@ class _Remover:
 
     def _loop(self, node: ast.For | ast.While, loops: tuple[_Flags, ...]) -> list[ast.stmt]:
         self._loops += 1
-        flags = _Flags(f"{PREFIX}stop{self._loops}", f"{PREFIX}skip{self._loops}")
+        flags = _Flags(f"{PREFIX}stop{self._loops}", f"{PREFIX}skip{self._loops}", self._set_by_break(node))
         jumps = _block_jumps(node.body)
         node.body = self.block(node.body, (*loops, flags))
         if jumps:
@@ -128,7 +149,30 @@ class _Remover:
         if not jumps - {ast.Continue}:
             return [node, *after]
         self.stops[node] = flags.stop
-        return [assign(flags.stop, ast.Constant(False), node), node, *_unless(flags.stop, after, node)]
+        restores = [located(ast.Expr(_with_variables("restore", each, _SAVED + each)), node) for each in flags.saved]
+        return [assign(flags.stop, ast.Constant(False), node), node, *restores, *_unless(flags.stop, after, node)]
+
+    def _set_by_break(self, loop: ast.For | ast.While) -> tuple[str, ...]:
+        """The new variables of a loop that are read after it, if it ends only by `break` or its `else` sets them."""
+        if ast.Break not in _block_jumps(loop.body):
+            return ()
+        old = self._parameters | {each.id for each in self._names if each.lineno < loop.lineno}
+        read = {each.id for each in self._names if each.lineno > (loop.end_lineno or loop.lineno)}
+        otherwise = ast.Module(loop.orelse, [])
+        names = (bound_names(loop) & read) - old
+        names -= {each.id for each in ast.walk(otherwise) if isinstance(each, ast.Name) and type(each.ctx) is ast.Load}
+        if not _always_leaves(loop.orelse) and not (isinstance(loop, ast.While) and _is_true(loop.test)):
+            names &= bound_names(ast.Module([each for each in loop.orelse if isinstance(each, ast.Assign)], []))
+        return tuple(sorted(each for each in names if not each.startswith(PREFIX)))
+
+
+def _is_true(test: ast.expr) -> bool:
+    return isinstance(test, ast.Constant) and bool(test.value)
+
+
+def _with_variables(function: str, *variables: str) -> ast.expr:
+    readers: list[ast.expr] = [ast.Lambda(parameters(), name(each)) for each in variables]
+    return ast.Call(ast.Attribute(name(RUNTIME), function, ast.Load()), readers, [])
 
 
 def is_rewritable(function: ast.AST) -> bool:

@@ -15,6 +15,7 @@ from jaxedge.frontend.autograph.booleans import is_pythons, python_bool
 from jaxedge.frontend.autograph.branches import Block, branch
 from jaxedge.frontend.autograph.choices import negated, tested
 from jaxedge.frontend.autograph.comparisons import compared, varies
+from jaxedge.frontend.autograph.filters import extreme
 from jaxedge.frontend.autograph.operations import applied, is_data_free, lowered, possible, truth
 from jaxedge.frontend.autograph.sequences import dynamic_range
 from jaxedge.frontend.autograph.session import NeedsPythonError, session, side_effect
@@ -85,7 +86,7 @@ def _extreme(builtin: Callable[..., Any], name: str, *args: Any, **kwargs: Any) 
     if not items:
         return builtin(items, **kwargs)
     if kwargs.get("key") or (varies(items) and not all(map(is_numeric, items))):
-        return _extreme_object(name, items, session.callee(kwargs.get("key")))
+        return extreme(name, [(True, item) for item in items], kwargs.get("key"))
     if is_data_free(items):
         return applied(builtin, *items) if len(items) > 1 else builtin(items)
     items = lowered(items) if all(map(is_numeric, items)) else items
@@ -97,15 +98,6 @@ def _extreme(builtin: Callable[..., Any], name: str, *args: Any, **kwargs: Any) 
         return functools.reduce(functools.partial(unsigned.extreme, getattr(operator, name)), items)
     # As in Python, the earlier item wins a tie or a comparison with NaN.
     return functools.reduce(lambda best, item: jnp.where(truth(compared(name, item, best)), item, best), items)
-
-
-def _extreme_object(name: str, items: list[Any], key: Callable[[Any], Any] | None) -> Any:
-    pairs = [(key(item) if key else item, item) for item in items]
-
-    def better(best: tuple[Any, Any], pair: tuple[Any, Any]) -> Any:
-        return branch(compared(name, pair[0], best[0]), lambda: pair, lambda: best, reaches=[(best, pair)])
-
-    return functools.reduce(better, pairs)[1]
 
 
 def _quantifier(decisive: bool, items: Any) -> Any:

@@ -37,14 +37,16 @@ def _key_parts(key: Any) -> list[Any]:
     return [part for each in key for part in _key_parts(each)] if isinstance(key, tuple) else [key]
 
 
-def _listed(key: Any) -> Cases | None:
-    """All that a key can be, if it has only choices among constants."""
+def all_values(key: Any) -> Cases | None:
+    """All that a key can be, if it has only bools and choices among constants."""
     if isinstance(key, Choice):
         cases = cases_of(key)
         return None if varies(list(cases.outcomes.values())) else cases
+    if is_traced(key) and key.dtype == bool and not key.shape:
+        return Cases(values.like_python(key), {0: False, 1: True})
     if not isinstance(key, tuple) or not varies(key):
         return None if varies(key) else Cases(0, {0: key})
-    parts = [part for part in map(_listed, key) if part]
+    parts = [part for part in map(all_values, key) if part]
     spans = [range(min(part.outcomes), max(part.outcomes) + 1) for part in parts]
     if len(parts) < len(key) or list(itertools.accumulate(map(len, spans), int.__mul__))[-1] > _MOST_COMBINATIONS:
         return None
@@ -64,7 +66,7 @@ def _listed(key: Any) -> Cases | None:
 
 def keys_in(table: Mapping[Any, Any], key: Any) -> Cases:
     """The key of `table` that equals `key`, or UNSET."""
-    if cases := _listed(key):
+    if cases := all_values(key):
         return mapped(cases, lambda each: each if each in table else UNSET)
     keys = list(table)
     if values.is_run_time_number(number := as_number(key)):
@@ -93,14 +95,12 @@ def entries(owner: Any, index: Any) -> Cases:
             return key
 
         return mapped(keys_in(owner, index), present)
-    if cases := _listed(index):
+    if cases := all_values(index):
         return mapped(cases, lambda position: range(len(owner))[position])
     number, count = lowered(as_number(index)), len(owner)
     if not is_traced(number) or number.shape or not (number.dtype == bool or jnp.issubdtype(number.dtype, jnp.integer)):
         raise InputError(f"an index must be one integer, and this is {values.describe(number)}", where=calling_line())
-    is_bool, number = number.dtype == bool, values.like_python(number)
-    if is_bool and count > 1:
-        return Cases(number, {0: 0, 1: 1})
+    number = values.like_python(number)
     inside = (index >= -count) & (index < count) if isinstance(index, Static) else (number >= -count) & (number < count)
     require(truth(inside), "IndexError: the index is out of range")
     return Cases(jnp.where(number < 0, number + count, number), {position: position for position in range(count)})

@@ -11,7 +11,7 @@ from jaxedge.frontend.autograph import values
 from jaxedge.frontend.autograph.branches import copier
 from jaxedge.frontend.autograph.heap import Slot
 from jaxedge.frontend.autograph.joins import Blank, Join, Path, alone, blanked, opened
-from jaxedge.frontend.autograph.jumps import RETURN_VALUE
+from jaxedge.frontend.autograph.jumps import is_result
 from jaxedge.frontend.autograph.regions import Region, unusable
 from jaxedge.frontend.autograph.session import NeedsPythonError, session
 from jaxedge.frontend.autograph.stand_ins import static_type
@@ -19,6 +19,7 @@ from jaxedge.frontend.autograph.static import Static
 from jaxedge.frontend.autograph.values import UNSET, MismatchError, Sealed, Unusable
 
 _MOST_WIDENINGS = 64
+_MOST_TRIED_WIDENINGS = 8
 
 
 class NeedsRoomError(NeedsPythonError):
@@ -34,6 +35,12 @@ class LoopObjects:
         self._originals: dict[Slot, Any] = {}
         self._touched: set[Slot] = set()
         self._widenings = 0
+        self._choices_before = session.choices_made.copy()
+
+    @property
+    def chooses_without_data(self) -> bool:
+        """Whether all its choices are ones that Python would make by running the loop."""
+        return set(session.choices_made - self._choices_before) == {True}
 
     def stage(self, stage: Callable[[], bool | None]) -> bool:
         """`stage` returns False if it has left the loop to Python."""
@@ -86,7 +93,7 @@ class LoopObjects:
             if values.is_missing(value):
                 continue
             start = self._starts.get(slot, before.changes[slot])
-            path = replace(after, stale={}) if slot.name == RETURN_VALUE else after
+            path = replace(after, stale={}) if is_result(slot.name) else after
             try:
                 start, end = self._joined(slot, start, value, before, path)
             except MismatchError as mismatch:
@@ -111,14 +118,14 @@ class LoopObjects:
             if not is_needed:
                 return UNSET, UNSET
             # An earlier trip's result is still there in those that follow, while other variables are set anew.
-            return blanked(end) if slot.name == RETURN_VALUE else UNSET, end
-        join = Join(before, after, may_choose=not self._has_fallback)
+            return blanked(end) if is_result(slot.name) else UNSET, end
+        join = Join(before, after, has_fallback=self._has_fallback)
         wider, end = join(start, value)
         if slot not in self._starts and not join.is_needed:
             return UNSET, UNSET
         if slot in self._starts and jax.tree.structure(wider) == jax.tree.structure(start):
             return UNSET, end
-        if self._widenings >= _MOST_WIDENINGS:
+        if self._widenings >= (_MOST_TRIED_WIDENINGS if self.chooses_without_data else _MOST_WIDENINGS):
             raise MismatchError("becomes a new object in every trip")
         return wider, end
 

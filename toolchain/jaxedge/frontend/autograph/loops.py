@@ -13,10 +13,11 @@ from jaxedge.base.errors import JaxEdgeError
 from jaxedge.frontend.autograph import values
 from jaxedge.frontend.autograph.branches import Block, branch
 from jaxedge.frontend.autograph.carries import LoopBody
+from jaxedge.frontend.autograph.filters import FilteredIterator, FilteredList
 from jaxedge.frontend.autograph.heap import Slot
 from jaxedge.frontend.autograph.loop_objects import LoopObjects, NeedsRoomError
 from jaxedge.frontend.autograph.operations import lowered, negate, possible, truth
-from jaxedge.frontend.autograph.regions import Region
+from jaxedge.frontend.autograph.regions import Region, unusable, usable
 from jaxedge.frontend.autograph.sequences import LONGEST_UNROLLED_LIST, counted
 from jaxedge.frontend.autograph.session import NeedsPythonError, TooBigError, session, side_effect
 from jaxedge.frontend.autograph.static import Static, axes_of
@@ -56,6 +57,11 @@ class _PythonLoop:
 
 def for_loop(items: Any, body: Callable[[Any], None], stop: Block | None, dead: Collection[str]) -> None:
     loop = _PythonLoop((body, stop) if stop else (body,), Slot.read_by(stop) if stop else None, dead)
+    if isinstance(items, FilteredList | FilteredIterator):
+        if session.predates_region(items) and isinstance(items, Iterator):
+            raise side_effect("an iterator is advanced")
+        _python_for(loop, items.entries, partial(_filtered_trip, loop, body))
+        return
     sequence = counted(items)
     if sequence is None:
         if isinstance(items, Iterator) and session.predates_region(items):
@@ -99,6 +105,23 @@ def while_loop(test: Block, body: Block, stop: Block | None, dead: Collection[st
         if not proceed or (trips == _UNROLLED_TRIPS and _attempt(loop, None, trip)):
             return
         proceed = trip()
+
+
+def saved(reader: Block) -> Any:
+    """The value of a variable at a `break`."""
+    slot = Slot.read_by(reader)
+    return unusable(slot, "is not set at every break") if slot.get() is values.UNSET else usable(slot, slot.get())
+
+
+def restore(reader: Block, saved_reader: Block) -> None:
+    """Gives a variable that only some trips set the value that it had at the `break`."""
+    slot, value = Slot.read_by(reader), Slot.read_by(saved_reader).get()
+    if values.is_missing(slot.get()) and not values.is_missing(value):
+        slot.set(value)
+
+
+def _filtered_trip(loop: _PythonLoop, body: Callable[[Any], None], entry: tuple[Any, Any]) -> None:
+    branch(entry[0], lambda: body(entry[1]), lambda: None, loop.dead, (*loop.functions, entry))
 
 
 def _python_for(loop: _PythonLoop, items: Any, body: Callable[[Any], Any]) -> None:
@@ -198,8 +221,9 @@ def _symbolic_for(loop: _PythonLoop, count: Any, trip: Callable[[Any], Any]) -> 
 def _attempt(loop: _PythonLoop, positions: range | None, trip: Callable[[Any], Any]) -> bool:
     """Whether the loop could be staged. If not, nothing is left of the attempt, and Python meets any real error."""
     stale = session.aliases.stale
-    around = session.attempted_trips
+    around = session.attempted_trips, session.tries_choices
     session.attempts += 1
+    session.tries_choices = positions is None or bool(positions.start)
     session.attempted_trips *= len(positions or range(LONGEST_UNROLLED_LIST + 1))
     try:
         if loop.stage(_stage_static, positions, trip, has_fallback=True):
@@ -209,7 +233,8 @@ def _attempt(loop: _PythonLoop, positions: range | None, trip: Callable[[Any], A
     except (JaxEdgeError, NeedsPythonError):
         pass
     finally:
-        session.attempts, session.attempted_trips = session.attempts - 1, around
+        session.attempts -= 1
+        session.attempted_trips, session.tries_choices = around
     session.aliases.stale = stale
     return False
 
@@ -243,6 +268,8 @@ def _stage_static(loop: _PythonLoop, positions: range | None, trip: Callable[[An
     jax_calls = session.jax_calls
     body = LoopBody(trips, trips.run if positions is None else _guarded(loop, trips.run), always_runs=True)
     if jax_calls == session.jax_calls and not _touches_arrays(body):
+        return False
+    if loop.objects.chooses_without_data:
         return False
     if loop.prefers_copies and not trips.updates_numbers:
         return False

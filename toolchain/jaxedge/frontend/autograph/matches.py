@@ -1,6 +1,8 @@
 """Replaces `match` with the `if` statements that it stands for. `patterns` does the matching."""
 
 import ast
+import copy
+from dataclasses import dataclass
 from typing import Any
 
 from jaxedge.frontend.autograph import syntax
@@ -8,6 +10,7 @@ from jaxedge.frontend.autograph.syntax import PREFIX, RUNTIME, SCOPES, assign, b
 
 TEMPORARY = f"{PREFIX}match"
 """Starts the names of variables that no code reads after their `match`."""
+_LONGEST_CHAIN = 8
 
 
 def remove_matches(function: ast.FunctionDef) -> None:
@@ -22,7 +25,7 @@ def _call(function: str, *arguments: Any) -> ast.expr:
 
 
 def _later(value: ast.expr) -> ast.expr:
-    return ast.Lambda(syntax.parameters(), value)
+    return ast.Lambda(syntax.parameters(), copy.deepcopy(value))
 
 
 def _names(pattern: ast.AST) -> list[str]:
@@ -61,23 +64,50 @@ class _MatchRemover(ast.NodeTransformer):
     def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
         self.generic_visit(node)
         self._count += 1
-        subject, test, captures = (f"{TEMPORARY}{self._count}{role}" for role in ("subject", "test", "captures"))
-        rest: list[ast.stmt] = []
-        for case in reversed(node.cases):
-            line = case.pattern
-            read = {each: _call("captured", name(captures), each) for each in _names(line)}
-            condition: ast.expr = name(test)
-            if case.guard:
-                # The guard sees the captures, and they stay bound if it fails.
-                bound = [
-                    ast.NamedExpr(ast.Name(each, ast.Store()), _call("captured", name(captures), each)) for each in read
-                ]
-                binding: list[ast.expr] = [ast.Tuple([*bound], ast.Load())] if bound else []
-                condition = ast.BoolOp(ast.And(), [condition, *binding, case.guard])
-                read = {each: value for each, value in read.items() if each not in bound_names(ast.Expr(case.guard))}
-            targets = ast.Tuple([ast.Name(each, ast.Store()) for each in (test, captures)], ast.Store())
-            matching = located(ast.Assign([targets], _call("matched", _pattern(line), name(subject))), line)
-            body = [*(assign(each, value, line) for each, value in read.items()), *case.body]
-            is_last = isinstance(line, ast.MatchAs) and not line.pattern and not case.guard
-            rest = [matching, *body] if is_last else [matching, located(ast.If(condition, body, rest), line)]
-        return [assign(subject, node.subject, node), *rest]
+        chain = _Chain(*(f"{TEMPORARY}{self._count}{role}" for role in ("subject", "test", "captures")))
+        return [assign(chain.subject, node.subject, node), *chain.statements(node.cases, node.cases)]
+
+
+@dataclass(frozen=True)
+class _Chain:
+    """Has the names of the variables that the cases of one `match` share."""
+
+    subject: str
+    test: str
+    captures: str
+
+    def statements(self, cases: list[ast.match_case], all_cases: list[ast.match_case] | None) -> list[ast.stmt]:
+        """`all_cases` is None if one of `cases` is known to match."""
+        first, others = cases[: len(cases) // 2], cases[len(cases) // 2 :]
+        if len(cases) > _LONGEST_CHAIN and not any(case.guard or _names(case.pattern) for case in first):
+            # Each case would be nested in the one before, and that has a limit.
+            either = _call("alternatives", False, *(_pattern(case.pattern) for case in first))
+            halves = ast.If(name(self.test), self.statements(first, None), self.statements(others, all_cases))
+            return [self._matching(either, first[0].pattern), located(halves, first[0].pattern)]
+        case, *others = cases
+        line, pattern = case.pattern, _pattern(case.pattern)
+        names = _names(line)
+        is_certain = not others and not case.guard and (not all_cases or _is_wildcard(line))
+        if not others and not case.guard and not is_certain:
+            pattern = _call("last", pattern, *(_pattern(each.pattern) for each in all_cases or () if not each.guard))
+        condition: ast.expr = name(self.test)
+        if case.guard:
+            # The guard sees the captures, and they stay bound if it fails.
+            bound: list[ast.expr] = [ast.NamedExpr(ast.Name(each, ast.Store()), self._read(each)) for each in names]
+            condition = ast.BoolOp(ast.And(), [condition, *([ast.Tuple(bound, ast.Load())] * bool(bound)), case.guard])
+            names = [each for each in names if each not in bound_names(ast.Expr(case.guard))]
+        body = [*(assign(each, self._read(each), line) for each in names), *case.body]
+        if not is_certain:
+            body = [located(ast.If(condition, body, self.statements(others, all_cases) if others else []), line)]
+        return [self._matching(pattern, line), *body]
+
+    def _matching(self, pattern: ast.expr, line: ast.AST) -> ast.stmt:
+        targets = ast.Tuple([ast.Name(each, ast.Store()) for each in (self.test, self.captures)], ast.Store())
+        return located(ast.Assign([targets], _call("matched", pattern, name(self.subject))), line)
+
+    def _read(self, capture: str) -> ast.expr:
+        return _call("captured", name(self.captures), capture)
+
+
+def _is_wildcard(pattern: ast.pattern) -> bool:
+    return isinstance(pattern, ast.MatchAs) and not pattern.pattern

@@ -74,7 +74,7 @@ def _numbers_in(index: Any) -> Any:
 def item(owner: Any, index: Any) -> Any:
     if isinstance(owner, Choice):
         if varies(index) or any(user_method(each, "getitem") for each in cases_of(owner).outcomes.values()):
-            return each_option(owner, lambda option: item(option, index), index)
+            return each_option(owner, lambda option: _entry(option, index), index)
         return selected(mapped(cases_of(owner), lambda option: item(option, index)))
     if isinstance(owner, enum.EnumType) and isinstance(index, Choice):
         owner = owner.__members__
@@ -82,12 +82,18 @@ def item(owner: Any, index: Any) -> Any:
         items = owner.values() if isinstance(owner, Mapping) else owner
         is_numbers = all(map(is_numeric, items)) and not isinstance(index, Varying | tuple)
         if not is_numbers or not (isinstance(owner, list | tuple) or isinstance(index, Static)):
-            return selected(mapped(entries(owner, index), lambda key: load(owner[key])))
+            return _entry(owner, index)
     if method := user_method(owner, "getitem"):
         return load(method(owner, index))
     is_indexed_by_numbers = is_array(owner) or isinstance(owner, Static | bytes | range) or _is_from_jax(owner)
     value = places.item(owner, _numbers_in(index) if is_indexed_by_numbers else index)
     return load(value) if isinstance(value, Choice) else value
+
+
+def _entry(owner: Any, index: Any) -> Any:
+    if not _is_looked_up(owner, index):
+        return item(owner, index)
+    return selected(mapped(entries(owner, index), lambda key: load(owner[key])))
 
 
 def _is_from_jax(value: Any) -> bool:
@@ -204,7 +210,7 @@ def attribute_place(place: Place, name: str) -> Place:
 def item_place(place: Place, index: Any) -> Place:
     def plain(place: Place, owner: Any) -> Place:
         if _is_looked_up(owner, index):
-            return _ChosenPlace(entries(owner, index), place.item, lambda: item(owner, index), owner)
+            return _ChosenPlace(entries(owner, index), place.item, lambda: _entry(owner, index), owner)
         if method := user_method(owner, "setitem"):
             return Place(lambda: item(owner, index), partial(method, owner, index))
         return place.item(_numbers_in(index) if is_array(owner) or isinstance(owner, Static) else index)

@@ -10,6 +10,7 @@ from jaxedge.frontend.autograph import values
 from jaxedge.frontend.autograph.branches import branch
 from jaxedge.frontend.autograph.choices import Choice, Flags, narrowed, tested
 from jaxedge.frontend.autograph.comparisons import all_of, any_of, compared
+from jaxedge.frontend.autograph.lookups import all_values
 from jaxedge.frontend.autograph.objects import attribute, item
 from jaxedge.frontend.autograph.operations import applied
 from jaxedge.frontend.autograph.selecting import each_option
@@ -45,6 +46,19 @@ def alternatives(has_captures: bool, first: Pattern, *others: Pattern) -> Patter
             return test, captures
         rest = alternatives(has_captures, *others)
         return branch(test, lambda: (True, captures), lambda: rest(subject), reaches=[(subject, captures)])  # type: ignore[no-any-return]
+
+    return match
+
+
+def last(pattern: Pattern, *unguarded: Pattern) -> Pattern:
+    """The last case, which needs no test if the cases together cover all that the subject can be."""
+
+    def match(subject: Any) -> tuple[Any, Any]:
+        test, captures = pattern(subject)
+        if isinstance(test, bool) or isinstance(captures, Choice) or not (subjects := all_values(subject)):
+            return test, captures
+        is_covered = all(any(each(one)[0] is True for each in unguarded) for one in subjects.outcomes.values())
+        return is_covered or test, captures
 
     return match
 

@@ -9,7 +9,7 @@ from jaxedge.base.limits import MAX_NESTING
 from jaxedge.base.user_code import calling_line
 from jaxedge.frontend.autograph.aliases import held_by, parts
 from jaxedge.frontend.autograph.heap import Slot, Snapshot
-from jaxedge.frontend.autograph.jumps import RETURN_VALUE
+from jaxedge.frontend.autograph.jumps import is_result
 from jaxedge.frontend.autograph.session import NeedsPythonError, TooBigError, session
 from jaxedge.frontend.autograph.values import Unusable
 from jaxedge.frontend.failures import NESTING_HINT, NESTING_MESSAGE, tracing_error
@@ -67,7 +67,7 @@ class Region:
 
 
 def usable(slot: Slot | None, value: Any) -> Any:
-    if slot and slot.name == RETURN_VALUE:
+    if slot and is_result(slot.name):
         # What seems to change it later is on a path that has not returned.
         return value
     value = session.aliases.current(value)
@@ -82,7 +82,7 @@ def usable(slot: Slot | None, value: Any) -> Any:
 def unusable(slot: Slot | None, problem: str | Unusable) -> Unusable:
     """Puts off the error until a variable is read. Other slots can be read unseen, so there it is raised."""
     if isinstance(problem, str):
-        if slot is None or slot.name == RETURN_VALUE:
+        if slot is None or is_result(slot.name):
             subject = "the result"
         else:
             subject = f"the variable {slot.name}" if slot.is_variable else f"the entry {slot.name}"

@@ -143,6 +143,22 @@ class Rewriter(ast.NodeTransformer):
         node.iter = _call("iterated", node.iter, node.iter)
         return node
 
+    def _filtered(self, node: ast.ListComp | ast.GeneratorExp, function: str) -> ast.AST:
+        last = node.generators[-1]
+        filters, last.ifs = last.ifs, []
+        self.generic_visit(node)
+        if not filters:
+            return node
+        test = self._test(located(ast.BoolOp(ast.And(), filters), filters[0]))
+        node.elt = _call("entry", node.elt, test, _later(node.elt))
+        return _call(function, node, node)
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        return self._filtered(node, "filtered_list")
+
+    def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.AST:
+        return self._filtered(node, "FilteredIterator")
+
     def _test(self, node: ast.expr) -> Any:
         """For an expression of which only the truth matters, so that its operands need no common type."""
         if isinstance(node, ast.BoolOp):
@@ -200,6 +216,8 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         match node.func:
+            case ast.Attribute(value=ast.Name(id=syntax.RUNTIME)):
+                return node
             case ast.Attribute(value=ast.Attribute(value=ast.Name(id=syntax.RUNTIME))):
                 node.args = list(map(self.visit, node.args))
                 return node

@@ -23,6 +23,7 @@ from jaxedge.frontend.autograph.calls import call_chosen, library_call
 from jaxedge.frontend.autograph.choices import Choice
 from jaxedge.frontend.autograph.choices import negated as negate
 from jaxedge.frontend.autograph.choices import tested as truth
+from jaxedge.frontend.autograph.filters import FilteredIterator, entry, filtered_list
 from jaxedge.frontend.autograph.heap import Slot
 from jaxedge.frontend.autograph.logic import (
     BUILTINS,
@@ -35,7 +36,7 @@ from jaxedge.frontend.autograph.logic import (
     raising,
     trying,
 )
-from jaxedge.frontend.autograph.loops import for_loop, while_loop
+from jaxedge.frontend.autograph.loops import for_loop, restore, saved, while_loop
 from jaxedge.frontend.autograph.methods import converted_constructors
 from jaxedge.frontend.autograph.objects import (
     attribute,
@@ -66,38 +67,10 @@ from jaxedge.frontend.autograph.values import is_array
 from jaxedge.frontend.jax_internals import static_arguments
 
 __all__ = [
-    "asserted",
-    "attribute",
-    "attribute_place",
-    "binary",
-    "bind",
-    "both",
-    "branch",
-    "callee",
-    "compare",
-    "converted",
-    "either",
-    "for_loop",
-    "handling",
-    "index",
-    "inspected",
-    "item",
-    "item_place",
-    "iterable",
-    "iterated",
-    "load",
-    "mutated",
-    "negate",
-    "patterns",
-    "raising",
-    "reciprocal_power",
-    "sorter", "temporary",
-    "truth",
-    "trying",
-    "unary",
-    "updater",
-    "variable",
-    "while_loop",
+    "FilteredIterator", "asserted", "attribute", "attribute_place", "binary", "bind", "both", "branch", "callee",
+    "compare", "converted", "either", "entry", "filtered_list", "for_loop", "handling", "index", "inspected", "item",
+    "item_place", "iterable", "iterated", "load", "mutated", "negate", "patterns", "raising", "reciprocal_power",
+    "restore", "saved", "sorter", "temporary", "truth", "trying", "unary", "updater", "variable", "while_loop",
 ]  # fmt: skip
 
 index = np.s_

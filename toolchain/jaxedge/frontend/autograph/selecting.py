@@ -95,7 +95,7 @@ def selected(cases: Cases) -> Any:
     if len(kinds) == 1 and isinstance(first, tuple) and len(set(map(len, outcomes))) == 1:
         return tuple.__new__(type(first), [of_each(operator.itemgetter(i)) for i in range(len(first))])
     if not any(is_numeric(outcome) or isinstance(outcome, Varying) for outcome in outcomes):
-        session.choices_made += 1
+        session.choices_made[False] += 1
         options = {code_of(Held(outcome)): Held(outcome) for outcome in outcomes}
         return narrowed(Choice(of_each(lambda outcome: code_of(Held(outcome))), options))
     return each(cases, lambda outcome: outcome)

@@ -1,6 +1,7 @@
 """What the runtime knows while one function is traced."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -44,7 +45,10 @@ class Conversion(threading.local):
         """Whether the function has a `try`, which could turn an exception into a result."""
         self.jax_calls = 0
         self.known: Known = {}
-        self.choices_made = 0
+        self.tries_choices = False
+        """Whether the loop that is being tried may choose among objects where the data has no say."""
+        self.choices_made: Counter[bool] = Counter()
+        """By whether they needed that."""
         self._forget_objects()
 
     def _forget_objects(self) -> None:

@@ -14,7 +14,7 @@ from jaxedge.base.user_code import calling_line
 from jaxedge.frontend.autograph import values
 from jaxedge.frontend.autograph.forms import SHORT_TABLE
 from jaxedge.frontend.autograph.heap import Slot
-from jaxedge.frontend.autograph.jumps import RETURN_VALUE
+from jaxedge.frontend.autograph.jumps import is_result
 from jaxedge.frontend.autograph.operations import applied, lowered, possible
 from jaxedge.frontend.autograph.recurrences import FROM_DATA, Recurrence, inner_trips
 from jaxedge.frontend.autograph.regions import Region, unusable
@@ -187,7 +187,7 @@ class Trips:
         before = slot.get()
         is_new = values.is_missing(before)
         if is_new:
-            is_sure = slot.name == RETURN_VALUE or (self._runs is True and not self._endless)
+            is_sure = is_result(slot.name) or (self._runs is True and not self._endless)
             is_whole = is_sure and not values.is_missing(after) and all(map(is_static, values.leaves(after)))
         else:
             is_whole = _match(before, after)
@@ -260,6 +260,7 @@ class Trips:
             if by_choice and self._depends_on_data(key):
                 self._demote(key)
                 self._explored, self.count = False, self._limit
+                continue
             is_long = type(sample(variable.start)) is int and (self.size or 0) > SHORT_TABLE
             is_counter = self._step(key) is not None or self._is_replaced(key)
             variable.twinned = variable.start is not SKIPPED and (
@@ -316,7 +317,7 @@ class Trips:
 
     def _after_loop(self, key: Key, done: Any) -> Any:
         result = self._variables[key].result
-        if self._is_replaced(key) and (self._runs is True or key[0].name == RETURN_VALUE):
+        if self._is_replaced(key) and (self._runs is True or is_result(key[0].name)):
             affine = affine_of(result) or {}
             total = affine.get(None, 0)
             for axis in filter(None, affine):
