@@ -27,6 +27,7 @@ _SEEDED = {
     "quantized": "quantized_networks",
     "real": "real_values",
     "selections": "selections",
+    "states": "state_machines",
     "strips": "layer_chains",
     "attention": "attention",
     "threads": "threaded_programs",

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import runpy
 import types
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ import numpy as np
 import pytest
 
 import jaxedge
+import jaxedge.testing
+from jaxedge.frontend.autograph import convert
 
 GENERATOR = np.random.default_rng(0)
 CASES = [(GENERATOR.standard_normal(24).astype(np.float32), np.int32(n)) for n in (0, 1, 2, 3, 7)]
@@ -362,6 +365,82 @@ def scheduler(x, n):
     return idle, [(task.runs, task.log) for task in tasks], busiest.priority, busiest is tasks[0]
 
 
+@case("programs")
+def filters(x, n):
+    tasks = [Task(3, 1, due=n), Task(2, 5, due=2 * n), Task(4, 3, due=4)]
+    for now in range(10):
+        if ready := [task for task in tasks if task.due <= now]:
+            task = max(ready, key=lambda task: task.priority)
+            task.runs, task.due = task.runs + len(ready), now + task.period
+    return (
+        [task.period for task in sorted(tasks, key=lambda task: task.runs)],
+        next((task.priority for task in tasks if task.due > 11), -1),
+        sum(value for value in x[:4] if value > 0),
+        min((value for value in x[:3] if value > 0), default=9.0),
+        all(value < 1 for value in x[:3] if value > 0),
+    )
+
+
+class Parser:
+    def __init__(self):
+        self.receive, self.packet, self.count = self.wait, np.zeros(2, np.int32), 0
+
+    def wait(self, byte):
+        if byte == 3:
+            self.receive, self.count = self.collect, 0
+
+    def collect(self, byte):
+        self.packet[self.count] = byte
+        self.count += 1
+        if self.count == 2:
+            self.receive = self.wait
+            return self.packet.copy()
+        return None
+
+
+@case("programs")
+def parser(x, n):
+    port, total, state, counts = Parser(), np.zeros(2, np.int32), 0, [0, 0, 0]
+    for byte in (abs(x) * 5 + n).astype(np.int32) % 4:
+        if (packet := port.receive(byte)) is not None:
+            total = total + packet
+        state = [[0, 1], [2, 1], [0, 0]][state][byte % 2]
+        counts[state] += 1
+    return total, counts
+
+
+@case("programs")
+def set_by_break(x, n):
+    for i, value in enumerate(x):
+        if 0.2 < value < 0.5 < n:
+            found = Estimate(value, i)
+            break
+    else:
+        found = Estimate()
+    while True:
+        i += 1
+        if x[i % 24] > 1:
+            peak = x[i % 24]
+            break
+    for k in range(n):
+        if x[k] > 0.5:
+            break
+    else:
+        return found.mean, peak
+    return found.mean + k, peak
+
+
+@case("match")
+def covered_without_wildcard(x, n):
+    match Light(n % 3 + 1), bool(x[0] > 0):
+        case Light.RED, True:
+            return 1
+        case Light.RED, False:
+            return 2
+        case Light.GREEN | Light.YELLOW, _:
+            return 3
+
+
 def assert_same(actual, expected, label):
     for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         if isinstance(wanted, enum.Enum | str):
@@ -377,3 +456,134 @@ def test_objects_match_python(group):
     for x, n in CASES:
         for function, result in zip(functions, program(x, n), strict=True):
             assert_same(result, function(x.copy(), n), function.__name__)
+
+
+def test_a_long_match_is_not_nested_too_deep(tmp_path):
+    cases = "".join(f"        case {k}:\n            return {k * k}\n" for k in range(36))
+    (tmp_path / "model.py").write_text(f"def model(n):\n    match n:\n{cases}    return -1\n")
+    program = jaxedge.compile(runpy.run_path(tmp_path / "model.py")["model"], 0, target="host", autograph=True)
+    assert [program(n) for n in range(-1, 37)] == [-1, *(k * k for k in range(36)), -1]
+
+
+@pytest.mark.parametrize("function", [traffic_light, parser])
+def test_state_machines_stay_loops(function):
+    short, long = (len(str(jax.make_jaxpr(convert(function))(np.ones(size, np.float32), 1))) for size in (30, 90))
+    assert long < 1.1 * short
+
+
+@dataclasses.dataclass
+class Crossing:
+    light: Light
+    pid: Pid
+    faults: Fault
+    name: str = "north"
+
+
+def step(crossing, event, error):
+    crossing.light = TRANSITIONS.get((crossing.light, event), crossing.light)
+    if error > 1:
+        crossing.faults |= Fault.HOT
+    return crossing.pid.update(error), "wait" if crossing.light.stops else "go", crossing
+
+
+def new_crossing():
+    crossing = Crossing(Light.RED, Pid(0.5, 2.0), Fault.COLD)
+    crossing.pid.previous = 0.0
+    return crossing
+
+
+def test_objects_as_arguments_results_and_state():
+    arguments = new_crossing(), Event.LOW, 0.0
+    program = jaxedge.compile(step, *arguments, target="cortex-m4f", autograph=True, donate_argnums=0)
+    assert [leaf.name for leaf in program.inputs][:2] == ["crossing_light", "crossing_pid_gain"]
+    crossing = new_crossing()
+    with program.instance() as instance:
+        for event, error in [(Event.HIGH, 0.5), (Event.HIGH, 2.0), (Event.LOW, -1.0)]:
+            assert_same(instance(event, error)[:2], step(crossing, event, error)[:2], "step")
+        state = instance.state["crossing"]
+    assert (state.light, state.faults, state.name) == (Light.YELLOW, Fault.HOT | Fault.COLD, "north")
+    assert state.pid.integral == pytest.approx(crossing.pid.integral)
+    assert program(new_crossing(), 1, 0.0)[2].light is Light.GREEN
+    for wrong in (Light.RED, 2):
+        with pytest.raises(jaxedge.JaxEdgeError, match="no member of Event"):
+            program(new_crossing(), wrong, 0.0)
+    jaxedge.testing.assert_program_matches_jax(program, *arguments, trials=3)
+
+
+def test_state_cannot_change_a_none():
+    with pytest.raises(jaxedge.JaxEdgeError, match="donated Pid comes back with another"):
+        jaxedge.compile(lambda pid: (pid.update(1.0), pid), Pid(1, 2), target="host", autograph=True, donate_argnums=0)
+
+
+def test_the_model_stops_where_python_raises():
+    def model(n):
+        limit = None if n == 1 else 2
+        return {Mode.IDLE: 5, Mode.HEATING: 6, Mode.FAULT: 7}[Mode(n)] + limit, [Light.RED][n]
+
+    program = jaxedge.compile(model, 0, target="host", autograph=True)
+    assert program(0) == (7, Light.RED)
+    for n, error in [(3, ValueError), (2, KeyError), (1, TypeError), (7, IndexError)]:
+        with pytest.raises(error):
+            model(n)
+        with pytest.raises(jaxedge.RunError, match=error.__name__):
+            program(n)
+
+
+def optional_result(x, n):  # here
+    return x if n else None
+
+
+def formatted(x, n):
+    return len(f"{Light(n)}")  # here
+
+
+def caught(x, n):
+    try:
+        return Mode(n)  # here
+    except ValueError:
+        return Mode.IDLE
+
+
+def lost_identity(x, n):
+    first = task = Task(1, 1)
+    if n:
+        task = Task(2, 2)
+    return task is first  # here
+
+
+def shared_and_replaced(x, n):
+    first = task = Task(1, 1)
+    for i in range(n):
+        task.runs += 1
+        if x[i] > 0:
+            task = Task(2, 2)
+    return first.runs  # here
+
+
+def unknown_length(x, n):
+    return np.array([value for value in x[:2] if value > 0])  # here
+
+
+def unset_by_walrus(x, n):
+    if n > 0 and (y := x[0]) > 0:  # here
+        x = -x
+    return y
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (optional_result, "the result is .* or None"),
+        (formatted, "chosen only at run time"),
+        (caught, "has a try"),
+        (lost_identity, "which Task this is"),
+        (shared_and_replaced, "changed through another name"),
+        (unknown_length, "length of this comprehension"),
+        (unset_by_walrus, "y is set in one branch only"),
+    ],
+)
+def test_refusals_say_where_and_what_to_do(function, message):
+    with pytest.raises(jaxedge.JaxEdgeError, match=message) as caught:
+        jaxedge.compile(function, *CASES[0], target="host", autograph=True)
+    assert caught.value.hint
+    assert caught.value.where.text.endswith("# here")

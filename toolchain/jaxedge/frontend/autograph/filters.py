@@ -23,9 +23,12 @@ Entry = tuple[Any, Any]
 
 
 def entry(test: Any, item: Block) -> Entry:
-    if isinstance(test, Static) and session.attempts and not choices_in(test):
-        # Python can filter by itself, once it runs the loop around.
+    # Python can filter by itself, once it runs the loop around.
+    has_fallback = isinstance(test, Static) and bool(session.attempts) and not choices_in(test)
+    if has_fallback and not session.tries_choices:
         test = bool(test)
+    if not isinstance(test, bool):
+        session.choices_made[has_fallback] += 1
     return test, test is not False and branch(test, item, lambda: UNSET)
 
 

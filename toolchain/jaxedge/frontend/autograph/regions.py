@@ -60,7 +60,7 @@ class Region:
         changed = {first for first, array in aliases.latest.items() if self._latest.get(first) is not array}
         for slot, before in self.snapshot.slots() if changed else ():
             now = slot.get()
-            if slot.name != RETURN_VALUE and changed.intersection(map(aliases.first, held_by(now))):
+            if not is_result(slot.name) and changed.intersection(map(aliases.first, held_by(now))):
                 slot.set(aliases.current(now))
                 if aliases.first(now) == aliases.first(before):
                     self.dead.discard(slot)
