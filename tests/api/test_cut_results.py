@@ -92,6 +92,20 @@ def test_a_build_folder_runs(library, tmp_path):
         load_build(tmp_path)
 
 
+def test_one_row_that_int8_selects_otherwise_is_a_small_error():
+    weights, samples = normal(16, 4, seed=1), [(normal(300, 16, seed=seed),) for seed in range(2, 6)]
+
+    def model(x):
+        scores = x @ weights
+        return scores[scores[:, 0] > 0], jnp.flatnonzero(scores[:, 0] > 0)
+
+    program = jaxedge.compile(model, *samples[0], quantize="int8", calibration=samples, target="host")
+    assert any(len(program(x)[1]) != (x @ weights[:, 0] > 0).sum() for (x,) in samples)
+    errors = program.quantization_errors().outputs
+    assert 0.02 < errors["result_0"] < 0.1
+    assert 0 < errors["result_1"] < 0.1
+
+
 def test_verify_tells_rounding_from_a_wrong_selection(library):
     testing.assert_program_matches_jax(library)
 

@@ -13,6 +13,7 @@ from jaxedge.graph.nodes import Block, Node, Value
 from jaxedge.quantization.calibration import Arrays
 from jaxedge.quantization.difference import Difference
 from jaxedge.quantization.products import LAYER_OPS
+from jaxedge.quantization.selected_rows import paired_results
 
 Change = Callable[[Value, np.ndarray], np.ndarray]
 
@@ -88,6 +89,7 @@ class OutputDifferences:
     def __init__(self, signature: Signature) -> None:
         # A delay line in integers computes no change, and only moves what it was given.
         self._state = {at: output for at, output in signature.state.items() if signature.inputs[at].scale is None}
+        self._signature = signature
         self.values = [Difference() for _ in signature.outputs]
         self.failure: RunError | None = None
         self.changes = {output: Difference() for output in self._state.values()}
@@ -98,8 +100,8 @@ class OutputDifferences:
             for difference in self.values:
                 difference.is_lost = True
             return
-        for difference, *pair in zip(self.values, actual.outputs, expected.outputs, strict=True):
-            difference.add(*pair)
+        for position, pair in enumerate(paired_results(self._signature, actual.outputs, expected.outputs)):
+            self.values[position].add(*pair)
         for source, output in self._state.items():
             if (before := expected.inputs[source]).dtype.kind == "f":
                 before = before.astype(np.float64)
