@@ -76,7 +76,7 @@ def test_a_window_on_a_dynamic_axis():
         total = x[at : at + 4].sum()
         x[at - 1 : at + 1] = 0
         x[x < 0] *= -2
-        return total, x
+        return total, x.reshape(np.prod(x.shape)) + np.arange(len(x))
 
     program = compiled(model, SAMPLES, np.int32(0), shapes=("n", None), max_dims={"n": 12})
     assert_like_python(model, [(SAMPLES[:size], at) for size in (1, 5, 12) for at in (0, 3, -2)], program)
@@ -113,6 +113,8 @@ def test_masked_assignment():
         a[~positive] += 1
         b[positive & (image < 1)] *= -1
         b[rows] = image[r]
+        b[[0, r]][0] = 9
+        np.clip(a, 0, 0.5, out=a)
         c[rows, 0] = r
         c[:, columns] = image[:, :1]
         c[r, columns] -= 2

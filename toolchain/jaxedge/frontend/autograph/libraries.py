@@ -15,7 +15,7 @@ from jaxedge.base.user_code import calling_line
 from jaxedge.frontend.autograph import clipping
 from jaxedge.frontend.autograph.fitting import fitted
 from jaxedge.frontend.autograph.operations import apart_from, as_array, lowered
-from jaxedge.frontend.autograph.places import load, temporary
+from jaxedge.frontend.autograph.places import load, overwrite
 from jaxedge.frontend.autograph.session import session
 from jaxedge.frontend.autograph.standard_library import TWINS
 from jaxedge.frontend.autograph.static import parts_of
@@ -90,11 +90,22 @@ def _twin(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Calla
     options = {key: _argument(each) for key, each in lowered(kwargs).items()}
     if name in ("sort", "argsort"):
         options.pop("kind", None)
-    return functools.partial(_call, twin, *arrays, **options)
+    in_jax = functools.partial(_call, twin, *arrays, **options)
+    if any(map(is_traced, parts_of((given, kwargs)))):
+        return in_jax
+    return functools.partial(_on_sizes, functools.partial(function, *args, **kwargs), in_jax)
+
+
+def _on_sizes(in_numpy: Callable[[], Any], in_jax: Callable[[], Any]) -> Any:
+    """NumPy can multiply symbolic sizes, as in `np.prod(x.shape)`, and the result is a size again."""
+    try:
+        return in_numpy()
+    except (TypeError, AttributeError, jax.errors.InconclusiveDimensionOperation):
+        return in_jax()
 
 
 def _copy_to(target: Any, source: Any, *, where: Any = True) -> Any:
-    temporary(target).item(...).value = source if where is True else jnp.where(where, source, target)
+    overwrite(target, source if where is True else jnp.where(where, source, target))
     return load(target)
 
 

@@ -51,19 +51,14 @@ def mutated(value: Any) -> Any:
 def attribute(owner: Any, name: str) -> Any:
     if name == "at" and (isinstance(owner, jax.Array) or (isinstance(owner, Static) and is_array(sample(owner)))):
         return updates.Indexer(lowered(owner))
-    if (
-        is_traced(owner)
-        and callable(getattr(np.ndarray, name, None))
-        and name not in (*METHODS, "fill")
-        and hasattr(owner, name)
-    ):
-        return types.MethodType(_named_method(name), owner)
-    if name not in ("dtype", "ndim") and is_traced(owner):
-        clipping.require_whole(owner)
     if name == "fill" and is_array(sample(owner)):
-        return functools.partial(setattr, temporary(owner).item(...), "value")
-    if name in METHODS and is_traced(owner):
-        return types.MethodType(METHODS[name], owner)
+        return functools.partial(overwrite, owner)
+    if is_traced(owner) and name not in METHODS and callable(getattr(np.ndarray, name, None)) and hasattr(owner, name):
+        return types.MethodType(_named_method(name), owner)
+    if is_traced(owner) and name not in ("dtype", "ndim"):
+        clipping.require_whole(owner)
+        if name in METHODS:
+            return types.MethodType(METHODS[name], owner)
     value = load(getattr(owner, name))
     if name in ("T", "mT") and is_array(sample(owner)):
         session.aliases.view(value, owner)
@@ -107,6 +102,8 @@ def item(owner: Any, index: Any) -> Any:
         if is_python_number(owner[0]) and not is_unsigned(value) and value.dtype != bool:
             value = like_python(value, float if value.dtype.kind == "f" else int)
         return session.aliases.origins.note(value, operator.getitem, (owner, index))
+    if isinstance(owner, updates.Indexer):
+        return owner[index]
     if not is_array(owner) and not isinstance(owner, Static):
         return load(owner[lowered(index) if type(owner).__module__.startswith("jax") else index])
     value = operations.item(owner, index) if _has_traced(index) or is_traced(owner) else owner[index]
@@ -197,6 +194,8 @@ class Place:
         self._read, self._write, self.in_array = read, write, in_array
         self._update: Callable[[str, Any], None] | None = None
         """Set where an update can do without reading the place."""
+        self._is_copy = False
+        """Whether reading gives a copy, so that `x[mask][0] = 1` leaves `x` alone."""
 
     @property
     def value(self) -> Any:
@@ -239,12 +238,14 @@ class Place:
             self._replace(owner, updates.masked(array, index, operand, functools.partial(operate, function)))
 
         place = Place(lambda: item(read_owner, index), write, in_array=is_array(sample(read_owner)))
+        place._is_copy = place.in_array and not _is_basic(index)
         if place.in_array and updates.is_plain_mask(index):
             place._update = update_selected
         return place
 
     def _replace(self, old: Any, new: Any) -> None:
-        self._write(new)
+        if not self._is_copy:
+            self._write(new)
         _retire(old)
         session.aliases.succeeded(old, new)
 
@@ -284,6 +285,13 @@ def temporary(value: Any) -> Place:
     return Place(lambda: value, lambda new: None)
 
 
+def overwrite(array: Any, value: Any) -> None:
+    """`array[...] = value`, where the name of the array is not at hand."""
+    if session.attempts and _needs_new_array(array, ..., value) and _stays_in_numpy(array, value):
+        raise NeedsPythonError
+    temporary(array).item(...).value = value
+
+
 def sorter(owner: Any) -> Callable[..., Any]:
     """For the statement `owner.sort()`. JAX's own method would return a sorted copy."""
 
@@ -291,7 +299,7 @@ def sorter(owner: Any) -> Callable[..., Any]:
         if isinstance(owner, list):
             mutated(owner)[:] = session.callee(sorted)(owner, *args, **kwargs)
         else:
-            temporary(owner).item(...).value = session.callee(np.sort)(owner, *args, **kwargs)
+            overwrite(owner, session.callee(np.sort)(owner, *args, **kwargs))
 
     is_ours = isinstance(owner, list | jax.Array | Static) or (is_array(owner) and _needs_new_array(owner))
     return sort if is_ours else session.callee(owner.sort)
