@@ -126,6 +126,20 @@ def flags(x, n):
     return faults, (~faults).value, status, status + 1, count
 
 
+def next_mode(mode, value):
+    if mode == Mode.IDLE and value > 0:
+        return Mode.COOLING
+    return Mode.IDLE if value < 0 else Mode(mode)
+
+
+@case("enums")
+def members_in_arrays(x, n):
+    mode, log = Mode.IDLE, np.zeros(24, np.int32)
+    for i, value in enumerate(x):
+        log[i] = mode = next_mode(mode, value)
+    return log, x[mode], jax.numpy.zeros(3).at[mode].set(mode)
+
+
 def doubled(value):
     return value * 2 if value > 0 else 0.0
 
@@ -564,6 +578,16 @@ def unknown_length(x, n):
     return np.array([value for value in x[:2] if value > 0])  # here
 
 
+def stopping(tasks):
+    for task in tasks:
+        if task.due is Light.RED:  # here
+            yield task
+
+
+def in_generator(x, n):
+    return len(list(stopping([Task(1, 1, due=Light(n))])))
+
+
 def unset_by_walrus(x, n):
     if n > 0 and (y := x[0]) > 0:  # here
         x = -x
@@ -579,6 +603,7 @@ def unset_by_walrus(x, n):
         (lost_identity, "which Task this is"),
         (shared_and_replaced, "changed through another name"),
         (unknown_length, "length of this comprehension"),
+        (in_generator, "control flow depends"),
         (unset_by_walrus, "y is set in one branch only"),
     ],
 )

@@ -28,7 +28,7 @@ def convert(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function, updated=())
     def converted(*args: Any, **kwargs: Any) -> Any:
         with converting(function):
-            result = runtime.converted(function)(*args, **kwargs)
+            result = runtime.converted(function, keeps_members=True)(*args, **kwargs)
             session.aliases.check_all(result)
             return result
 

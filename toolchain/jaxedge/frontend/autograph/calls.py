@@ -1,6 +1,5 @@
 """Calls of libraries and built-in functions whose arguments are chosen at run time."""
 
-import copy
 import dataclasses
 import enum
 import functools
@@ -21,7 +20,7 @@ from jaxedge.frontend.autograph.values import UNSET, Varying
 
 _ON_NUMBERS = (int, float, complex, range, abs, round, divmod, pow, sum)
 _NUMERIC_PACKAGES = ("jax", "jaxlib", "numpy", "math", "cmath")
-_STORING = (dataclasses.replace, copy.copy, copy.deepcopy, dict, functools.partial, min, max, bool, next)
+_STORING = (dataclasses.replace, dict, functools.partial, min, max, bool, next)
 _STORING_METHODS = ("append", "appendleft", "insert", "update", "_replace")
 
 
@@ -35,9 +34,9 @@ def _stores(function: Any) -> bool:
     return is_method and function.__name__ in _STORING_METHODS
 
 
-def _with_numbers(value: Any) -> Any:
+def with_numbers(value: Any) -> Any:
     if type(value) in (list, tuple):
-        parts = list(map(_with_numbers, value))
+        parts = list(map(with_numbers, value))
         return value if all(new is old for new, old in zip(parts, value, strict=True)) else type(value)(parts)
     return as_number(value) if isinstance(value, Varying) else value
 
@@ -53,7 +52,7 @@ def library_call(call: Callable[..., Any], package: str, function: Any, /, *args
         default = args[1] if len(args) > 1 else None
         return selected(mapped(keys_in(owner, args[0]), lambda key: default if key is UNSET else load(owner[key])))
     if package in _NUMERIC_PACKAGES or any(function is each for each in _ON_NUMBERS):
-        args, kwargs = _with_numbers(args), {key: _with_numbers(value) for key, value in kwargs.items()}
+        args, kwargs = with_numbers(args), {key: with_numbers(value) for key, value in kwargs.items()}
     given = {key: narrowed(value) for key, value in (*enumerate(args), *kwargs.items())}
     place = next((key for key, value in given.items() if isinstance(value, Choice | Flags)), None)
 
@@ -63,7 +62,8 @@ def library_call(call: Callable[..., Any], package: str, function: Any, /, *args
     def with_option(option: Any) -> Any:
         return run(given | {place: option}, functools.partial(library_call, call, package))
 
-    if place is None or _stores(function):
+    is_source = place == 0 and (function is dataclasses.replace or function is dict)
+    if place is None or (_stores(function) and not is_source):
         return run(given)
     chosen = given[place]
     if function is getattr and len(args) == 2 and isinstance(args[1], str):

@@ -15,6 +15,8 @@ from typing import Any
 
 import jax
 
+from jaxedge.base.errors import UnsupportedError
+from jaxedge.base.user_code import calling_line
 from jaxedge.frontend.autograph.booleans import python_bool
 from jaxedge.frontend.autograph.operations import negate, operate, truth
 from jaxedge.frontend.autograph.session import Known, session
@@ -108,6 +110,12 @@ def released(option: Any) -> Any:
 
 def open_options(choice: Choice, known: Known) -> dict[int, Any]:
     code, options = choice.option_code, choice.option_values
+    if is_traced(code) and code.shape:
+        raise UnsupportedError(
+            "JAX has stacked Python objects that are chosen at run time, and no array can hold them",
+            where=calling_line(),
+            hint="use an IntEnum, or return the member's .value",
+        )
     left = {code} if type(code) is int else known.get(id(code), options)
     # None is left only in code that never runs.
     return {each: option for each, option in options.items() if each in left} or dict([next(iter(options.items()))])

@@ -16,6 +16,7 @@ from jaxedge.frontend.autograph.carries import LoopBody
 from jaxedge.frontend.autograph.filters import FilteredIterator, FilteredList
 from jaxedge.frontend.autograph.heap import Slot
 from jaxedge.frontend.autograph.loop_objects import LoopObjects, NeedsRoomError
+from jaxedge.frontend.autograph.methods import user_method
 from jaxedge.frontend.autograph.operations import lowered, negate, possible, truth
 from jaxedge.frontend.autograph.regions import Region, unusable, usable
 from jaxedge.frontend.autograph.sequences import LONGEST_UNROLLED_LIST, counted
@@ -62,6 +63,8 @@ def for_loop(items: Any, body: Callable[[Any], None], stop: Block | None, dead: 
             raise side_effect("an iterator is advanced")
         _python_for(loop, items.entries, partial(_filtered_trip, loop, body))
         return
+    if method := user_method(items, "iter"):
+        items = method(items)
     sequence = counted(items)
     if sequence is None:
         if isinstance(items, Iterator) and session.predates_region(items):

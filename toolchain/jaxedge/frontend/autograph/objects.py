@@ -1,5 +1,6 @@
 """Attributes, items, operators and assignments of values that may be run-time choices. `places` has those of arrays."""
 
+import copy
 import enum
 import inspect
 import operator
@@ -21,6 +22,7 @@ from jaxedge.frontend.autograph.methods import user_getter, user_method
 from jaxedge.frontend.autograph.places import Place
 from jaxedge.frontend.autograph.selecting import as_number, each_option, mapped, selected
 from jaxedge.frontend.autograph.static import Static
+from jaxedge.frontend.autograph.updates import Indexer
 from jaxedge.frontend.autograph.values import Unusable, Varying, is_array, is_numeric, is_run_time_number
 
 _ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", *BIT_OPERATORS)
@@ -85,7 +87,7 @@ def item(owner: Any, index: Any) -> Any:
             return _entry(owner, index)
     if method := user_method(owner, "getitem"):
         return load(method(owner, index))
-    is_indexed_by_numbers = is_array(owner) or isinstance(owner, Static | bytes | range) or _is_from_jax(owner)
+    is_indexed_by_numbers = is_array(owner) or isinstance(owner, Static | bytes | range | Indexer)
     value = places.item(owner, _numbers_in(index) if is_indexed_by_numbers else index)
     return load(value) if isinstance(value, Choice) else value
 
@@ -94,10 +96,6 @@ def _entry(owner: Any, index: Any) -> Any:
     if not _is_looked_up(owner, index):
         return item(owner, index)
     return selected(mapped(entries(owner, index), lambda key: load(owner[key])))
-
-
-def _is_from_jax(value: Any) -> bool:
-    return type(value).__module__.startswith("jax.")
 
 
 def binary(name: str, left: Any, right: Any) -> Any:
@@ -153,6 +151,18 @@ def _unary(function: Callable[[Any], Any], value: Varying) -> Any:
     if isinstance(number := as_number(value), Flags):
         raise TypeError(f"a Flag has no operator {function.__name__}")
     return function(number)
+
+
+class _ArrayPlace(Place):
+    """Part of an array, in which the member of an `IntEnum` is its number."""
+
+    def __init__(self, part: Place) -> None:
+        super().__init__(lambda: part.value, lambda new: setattr(part, "value", _numbers_in(new)), in_array=True)
+        self._part = part
+
+    def updater(self, name: str) -> Callable[[Any], None]:
+        update = self._part.updater(name)
+        return lambda operand: update(as_number(operand))
 
 
 class _ChosenPlace(Place):
@@ -213,17 +223,16 @@ def item_place(place: Place, index: Any) -> Place:
             return _ChosenPlace(entries(owner, index), place.item, lambda: _entry(owner, index), owner)
         if method := user_method(owner, "setitem"):
             return Place(lambda: item(owner, index), partial(method, owner, index))
-        return place.item(_numbers_in(index) if is_array(owner) or isinstance(owner, Static) else index)
+        if is_array(owner) or isinstance(owner, Static):
+            return _ArrayPlace(place.item(_numbers_in(index)))
+        return place.item(index)
 
     return _part(place, plain, partial(item, index=index))
 
 
 def updater(place: Place, name: str) -> Callable[[Any], None]:
-    if isinstance(place, _ChosenPlace):
+    if isinstance(place, _ChosenPlace | _ArrayPlace):
         return place.updater(name)
-    if place.in_array:
-        update = place.updater(name)
-        return lambda operand: update(as_number(operand))
     current = load(place.value)
     update = _holding(place, current).updater(name)
 
@@ -286,6 +295,7 @@ def _define_operators() -> None:
     for name in ("bool", "hash", "index", "int", "float", "len", "str", "repr", "format"):
         define(name, _needs_python)
     define("iter", _items)
+    define("deepcopy", lambda self, _: each_option(self, copy.deepcopy) if isinstance(self, Choice) else self)
     define("getitem", item)
 
 

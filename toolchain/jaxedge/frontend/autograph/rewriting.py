@@ -40,6 +40,22 @@ class _PythonScope:
     temporaries: set[str] = field(default_factory=set)
 
 
+class _IdentityTests(ast.NodeTransformer):
+    """For a generator, which is left as it is but for the two tests that a run-time choice cannot answer by itself."""
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.Is | ast.IsNot):
+            return _call("identity_test", node, _operator(node.ops[0]), node.left, *node.comparators)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.func, ast.Name) and node.func.id == "isinstance" and len(node.args) == 2:
+            return _call("instance_test", node, node.func, *node.args)
+        return node
+
+
 class Rewriter(ast.NodeTransformer):
     def __init__(self, class_name: str | None) -> None:
         self._class_name = class_name
@@ -53,7 +69,8 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         if not is_rewritable(node):
-            return node
+            is_generator = any(isinstance(each, ast.Yield | ast.YieldFrom) for each in own_nodes(node))
+            return _IdentityTests().visit(node) if is_generator else node
         decorators: list[ast.expr] = [_call("callee", each, self.visit(each)) for each in node.decorator_list]
         declarations = [each for each in own_nodes(node) if isinstance(each, ast.Global | ast.Nonlocal)]
         declared = {variable for each in declarations for variable in each.names}

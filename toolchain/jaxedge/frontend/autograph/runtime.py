@@ -6,6 +6,7 @@ import functools
 import inspect
 import io
 import logging
+import operator
 import random
 import sys
 import types
@@ -19,7 +20,7 @@ from jaxedge.base.errors import InputError
 from jaxedge.base.user_code import is_user_file, is_user_module, raising_line
 from jaxedge.frontend.autograph import libraries, patterns, sequences
 from jaxedge.frontend.autograph.branches import branch
-from jaxedge.frontend.autograph.calls import call_chosen, library_call
+from jaxedge.frontend.autograph.calls import call_chosen, library_call, with_numbers
 from jaxedge.frontend.autograph.choices import Choice
 from jaxedge.frontend.autograph.choices import negated as negate
 from jaxedge.frontend.autograph.choices import tested as truth
@@ -63,7 +64,7 @@ from jaxedge.frontend.autograph.session import Conversion, session, side_effect
 from jaxedge.frontend.autograph.static import Static, has_static
 from jaxedge.frontend.autograph.syntax import RUNTIME
 from jaxedge.frontend.autograph.tables import sample
-from jaxedge.frontend.autograph.values import is_array
+from jaxedge.frontend.autograph.values import Varying, is_array
 from jaxedge.frontend.jax_internals import static_arguments
 
 __all__ = [
@@ -106,6 +107,15 @@ def iterable(function: Any, *args: Any, **kwargs: Any) -> Any:
     return (
         sequences.iterable(function, *map(iterated, args), **kwargs) if builtin else callee(function)(*args, **kwargs)
     )
+
+
+def identity_test(name: str, left: Any, right: Any) -> Any:
+    is_chosen = isinstance(left, Varying) or isinstance(right, Varying)
+    return compare((name,), left, right) if is_chosen else getattr(operator, name)(left, right)
+
+
+def instance_test(function: Any, value: Any, kind: Any) -> Any:
+    return (callee(function) if isinstance(value, Varying) else function)(value, kind)
 
 
 def callee(function: Any) -> Any:
@@ -151,8 +161,8 @@ def _is_users(function: Any) -> bool:
     return False
 
 
-def converted(function: Any) -> Any:
-    """For a library to call, which knows nothing of `Static` values."""
+def converted(function: Any, *, keeps_members: bool = False) -> Any:
+    """For a library to call, which knows nothing of `Static` values, and takes an `IntEnum` for its number."""
     result = inner = _converted(function)
     while isinstance(inner, functools.partial):
         inner = inner.func
@@ -164,7 +174,7 @@ def converted(function: Any) -> Any:
         with session.aliases.scope():
             returned = result(*args, **kwargs)
             session.aliases.check_all(returned)
-        return lowered(returned)
+        return lowered(returned if keeps_members else with_numbers(returned))
 
     return call
 
@@ -197,9 +207,12 @@ def _converted_function(function: types.FunctionType) -> Any:
     if (
         RUNTIME in code.co_freevars
         or code.co_qualname == "converted.<locals>.call"
-        or code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE)
+        or code.co_flags & inspect.CO_COROUTINE
     ):
         return function
+    if code.co_flags & inspect.CO_GENERATOR:
+        checked = is_user_file(code.co_filename) and rewritten(function, sys.modules[__name__])
+        return checked if _is_rewritten(checked) else function
     if is_user_file(code.co_filename):
         return rewritten(function, sys.modules[__name__]) or _without_source(function)
     return _rewrapped(function, inspect.unwrap(function), ())
