@@ -126,7 +126,7 @@ def _function(source: str, name: str, library: Any) -> Callable[..., Any]:
 def _calls(generator: np.random.Generator, longest: int, is_dynamic: bool) -> Iterator[tuple[Any, ...]]:
     """Small whole numbers keep sums exact. With one number everywhere, a mask takes all or nothing."""
     for low, high in ((-4, 5), (-4, 5), (0, 3), (2, 3), (0, 1), (-3, -2)):
-        length = generator.choice([longest, generator.integers(1, longest + 1)]) if is_dynamic else longest
+        length = min(int(generator.integers(1, 2 * longest)), longest) if is_dynamic else longest
         x, points = (generator.integers(low, high, shape).astype(np.float32) for shape in (length, (length, 3)))
         yield x, points, np.int32(generator.integers(-2, length + 3))
 

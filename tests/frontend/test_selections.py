@@ -46,6 +46,8 @@ def test_masks_give_arrays_that_ops_and_callers_can_use():
             "second": xp.sort(kept[kept < 3])[::-1],
             "steps": kept[1:] - kept[:-1],
             "padded": xp.pad(kept, (0, 7 - len(kept))) + x,
+            "rolled": xp.roll(kept, 1) - xp.median(kept),
+            "median": xp.median(points[x > 0], axis=0),
             "is empty": xp.where(kept.size == 0, 1, 2),
         }
 

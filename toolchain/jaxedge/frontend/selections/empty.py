@@ -1,5 +1,6 @@
 """JAX refuses some functions on an axis that may be empty. On a selection they run, and fail where NumPy would."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -49,8 +50,8 @@ def _place_of_extreme(function: Callable[..., Array], a: Array, axis: Any = None
 
 for _function in (jnp.max, jnp.min):
     replaces(_function, when=_has_selection)(partial(_extreme, _function))
-for _function in (jnp.argmax, jnp.argmin):
-    replaces(_function, when=_has_selection)(partial(_place_of_extreme, _function))
+for _search in (jnp.argmax, jnp.argmin):
+    replaces(_search, when=_has_selection)(partial(_place_of_extreme, _search))
 
 
 def _with_room_for(array: Array, window: Sequence[Any]) -> Array:
@@ -70,6 +71,32 @@ def _gather(operand: Array, start_indices: Any, dimension_numbers: Any, slice_si
     return original(lax.gather)(
         _with_room_for(operand, window), start_indices, dimension_numbers, slice_sizes, **options
     )
+
+
+def _median(function: Callable[..., Array], a: Array, axis: Any = None, *args: Any, **options: Any) -> Array:
+    """That of nothing is NaN, like the mean."""
+    longer = a.ravel() if axis is None and not (args or options.get("keepdims")) else a
+    axes = range(longer.ndim) if axis is None else np.atleast_1d(axis) % a.ndim
+    count = math.prod(longer.shape[each] for each in axes)
+    longer = _with_room_for(longer, [1 if each in axes else None for each in range(longer.ndim)])
+    return jnp.where(jnp.asarray(count) > 0, original(function)(longer, axis, *args, **options), jnp.nan)
+
+
+for _middle in (jnp.median, jnp.nanmedian):
+    replaces(_middle, when=_has_selection)(partial(_median, _middle))
+
+
+@replaces(jnp.roll, when=_has_selection)
+def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
+    if axis is None:
+        return _roll(a.ravel(), jnp.sum(jnp.asarray(shift)), 0).reshape(a.shape)
+    shifts = jnp.broadcast_to(
+        jnp.asarray(shift), np.broadcast_shapes(jnp.shape(jnp.asarray(shift)), np.shape(axis), (1,))
+    )
+    for steps, each in zip(shifts, np.broadcast_to(axis, shifts.shape).tolist(), strict=True):
+        places = (jnp.arange(a.shape[each]) - steps) % jnp.maximum(jnp.asarray(a.shape[each]), 1)
+        a = a[(*[slice(None)] * (each % a.ndim), places)]
+    return a
 
 
 @replaces(lax.dynamic_slice, when=_has_selection)

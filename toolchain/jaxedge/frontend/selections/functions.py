@@ -49,8 +49,8 @@ def fitted(array: Array, size: Any, filler: Any, axis: int = 0) -> Array:
     return jnp.where(counts, padded, jnp.asarray(filler).astype(array.dtype))
 
 
-def _as_mask(array: Any) -> Array:
-    array = jnp.asarray(array)
+def _as_mask(values: Any) -> Array:
+    array = jnp.asarray(values)
     return array if array.dtype == bool else array != 0
 
 

@@ -29,7 +29,6 @@ length_p = Primitive("jaxedge_length")
 length_p.multiple_results = True
 
 
-@length_p.def_effectful_abstract_eval
 def _types(count: Any, *selection: Any, symbol: Any, length: Any) -> tuple[list[Any], set[Any]]:
     # Without an effect, JAX would drop the equation where only the length is used.
     return [jax.core.ShapedArray((length, 1), jnp.int32)] if selection else [], {jax_internals.length_effect}
@@ -53,6 +52,7 @@ def _refuse_batches(*_: Any, **__: Any) -> Any:
     )
 
 
+length_p.def_effectful_abstract_eval(_types)
 mlir.register_lowering(length_p, _lower)
 batching.primitive_batchers[length_p] = _refuse_batches
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
@@ -56,7 +57,7 @@ def _equal(a: Any, b: Any) -> bool:
         constants = [getattr(each, "consts", ()) for each in (a, b)]
         return _equal(*constants) and _same_program(getattr(a, "jaxpr", a), getattr(b, "jaxpr", b))
     if all(isinstance(each, np.ndarray | np.generic | jax.Array | int | float | complex) for each in (a, b)):
-        if any(jax.dtypes.issubdtype(getattr(each, "dtype", int), jax.dtypes.extended) for each in (a, b)):
+        if any(jnp.issubdtype(getattr(each, "dtype", int), jax.dtypes.extended) for each in (a, b)):
             return False
         left, right = np.asarray(a), np.asarray(b)
         return (left.shape, left.dtype) == (right.shape, right.dtype) and left.tobytes() == right.tobytes()
