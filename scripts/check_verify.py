@@ -20,6 +20,8 @@ from verifying.mutations import Mutation
 from verifying.programs import DELICATE, ORDINARY, Case
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+WITHOUT_MODEL = ("keywords.py", "smollm.py")
+"""These train or download theirs only when they are run."""
 DIFFERENCE = 0.01
 REQUIRED_SHARE = 0.95
 TRIALS = 3
@@ -32,7 +34,7 @@ def example(path: Path) -> Case:
 
 def honest_programs() -> dict[str, Callable[[], Case]]:
     workloads = {name: lambda build=build: Case(*build()) for name, build in WORKLOADS.items()}
-    paths = sorted({*EXAMPLES.glob("*.py")} - {EXAMPLES / "smollm.py"})  # That one's model is a download.
+    paths = sorted(path for path in EXAMPLES.glob("*.py") if path.name not in WITHOUT_MODEL)
     examples = {f"example_{path.stem}": lambda path=path: example(path) for path in paths}
     return ORDINARY | DELICATE | workloads | examples
 
