@@ -259,7 +259,7 @@ RECIPES = {
     "jax.scipy.signal": _SIGNAL,
     "jax.scipy.sparse.linalg": {"bicgstab cg gmres": "f(S, y)[0]"},
     "jax.scipy.special": _SPECIAL,
-    "jax.scipy.stats": {"mode rankdata": "f(i)"},
+    "jax.scipy.stats": {"mode rankdata": "f(i); f(jnp.round(3 * A), axis=0)"},
     "jax.scipy.stats.multinomial": {"logpmf pmf": "f(i, i.sum(), x / x.sum())"},
     "jax.scipy.stats.multivariate_normal": {"logpdf pdf": "f(A, taps, jnp.eye(3)); f(x, y, S)"},
 }

@@ -61,7 +61,6 @@ for _function in (
     jnp.indices,
     jnp.interp,
     jnp.logspace,
-    jnp.place,
     jnp.polyder,
     jnp.polyint,
     jnp.polymul,

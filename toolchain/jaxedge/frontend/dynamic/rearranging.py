@@ -26,6 +26,17 @@ def _index_by_size(cls: Any, indices: Any, shape: Any, *args: Any, **options: An
 
 
 @replaces(jnp.pad)
+def _pad_with_statistics(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
+    if options.get("stat_length") is None:
+        return NotImplemented
+    pairs = np.broadcast_to(np.array(options.pop("stat_length"), object), (jnp.ndim(array), 2))
+    lengths = tuple(
+        tuple(jax.core.min_dim(each, size) for each in pair) for pair, size in zip(pairs, jnp.shape(array), strict=True)
+    )
+    return original(jnp.pad)(array, pad_width, mode, stat_length=lengths, **options)
+
+
+@replaces(jnp.pad)
 def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     kind = options.pop("reflect_type", "even")
     if mode not in ("wrap", "reflect", "symmetric") or options or isinstance(pad_width, dict):
@@ -77,6 +88,16 @@ def _resize(a: Array, new_shape: Any) -> Array:
     # An empty array gives the zero.
     flat = jnp.pad(a.ravel(), (0, 1))
     return flat[jnp.arange(math.prod(shape)) % jnp.maximum(a.size, 1)].reshape(shape)
+
+
+@replaces(jnp.place)
+def _place(arr: Any, mask: Any, vals: Any, *, inplace: bool = True) -> Any:
+    if inplace or jnp.size(vals) == 0:
+        return NotImplemented
+    require_at_least(jnp.size(vals), 1)
+    is_chosen = jnp.reshape(mask, jnp.shape(arr)).astype(bool)
+    turns = jnp.cumsum(is_chosen).reshape(is_chosen.shape) - 1
+    return jnp.where(is_chosen, jnp.take(jnp.ravel(vals), turns, mode="wrap").astype(arr.dtype), arr)
 
 
 @replaces(jnp.polyadd)

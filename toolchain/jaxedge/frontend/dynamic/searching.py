@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy import stats
 
 from jaxedge.frontend.dynamic.replacing import replaces
-from jaxedge.frontend.symbolic_sizes import proves
+from jaxedge.frontend.symbolic_sizes import proves, require_at_least
 
 
 def _precedes(a: Array, b: Array) -> Array:
@@ -38,3 +40,21 @@ def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None, *, met
     count = jnp.asarray(length, jnp.int32)
     low, _ = lax.while_loop(lambda state: state[1] > 1, halve, (jnp.zeros(wanted.shape, jnp.int32), count))
     return jnp.minimum(low + is_before(low), count)
+
+
+@replaces(stats.mode)
+def _mode(a: Array, axis: int | None = 0, nan_policy: str = "propagate", keepdims: bool = False) -> Any:
+    if nan_policy != "propagate":
+        return NotImplemented
+    rows = a.ravel() if axis is None else jnp.moveaxis(a, axis, -1)
+    require_at_least(rows.shape[-1], 1)
+
+    def commonest(row: Array) -> tuple[Array, Array]:
+        counts = jnp.searchsorted(row, row, side="right") - jnp.searchsorted(row, row)
+        return row[jnp.argmax(counts)], counts.max().astype(int)
+
+    results = jnp.vectorize(commonest, signature="(n)->(),()")(jnp.sort(rows))
+    kept = (range(a.ndim) if axis is None else [axis]) if keepdims else []
+    # JAX does not export the type of its result.
+    result_type = type(jax.eval_shape(stats.mode, jax.ShapeDtypeStruct((1,), a.dtype)))
+    return result_type(*(jnp.expand_dims(each, tuple(kept)) for each in results))
