@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fuzz
-from fuzzing import entry_points
+from fuzzing import entry_points, state_machines
 from fuzzing.programs import Program
 from jaxedge import device
 
@@ -12,6 +12,10 @@ from jaxedge import device
 @pytest.mark.parametrize(("target", "seed"), [("riscv64", 1), ("aarch64", 2), ("riscv32", 3)])
 def test_random_programs(target, seed):
     assert fuzz.fuzz(target, 10, seed, shrink=False) == 10
+
+
+def test_random_state_machines():
+    assert not list(state_machines.failures(range(1, 4), "host"))
 
 
 def test_random_libraries():

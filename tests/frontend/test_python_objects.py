@@ -485,6 +485,19 @@ def test_state_machines_stay_loops(function):
     assert long < 1.1 * short
 
 
+def test_an_option_that_the_first_trip_sets_does_not_limit_the_trips():
+    def model(n):
+        previous, total = None, 0
+        for i in range(n):
+            if previous is not None:
+                total += i % 3 - previous
+            previous = n % 2
+        return total, previous is None
+
+    program = jaxedge.compile(model, 1, target="host", autograph=True)
+    assert [program(n) for n in (0, 1, 5001)] == [model(n) for n in (0, 1, 5001)]
+
+
 @dataclasses.dataclass
 class Crossing:
     light: Light

@@ -29,7 +29,7 @@ class CodedType(jax.ShapeDtypeStruct):
     """An int32 that stands for a member of an enum, or for one of some other constants."""
 
     def __init__(self, meanings: type[enum.Enum] | Sequence[Any]) -> None:
-        super().__init__((), np.int32)
+        super().__init__((), np.int32)  # type: ignore[no-untyped-call]
         object.__setattr__(self, "meanings", meanings)
 
     meanings: Any

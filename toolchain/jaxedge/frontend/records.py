@@ -71,7 +71,8 @@ class Record:
     values: tuple[Any, ...]
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Layout]:
-        key = {list: SequenceKey, dict: DictKey}.get(self.layout.kind, GetAttrKey)
+        kind = self.layout.kind
+        key = SequenceKey if kind is list else DictKey if kind is dict else GetAttrKey
         return list(zip(map(key, self.layout.keys), self.values, strict=True)), self.layout
 
     @classmethod

@@ -26,6 +26,7 @@ def call_model(
     """`call` takes the input leaves to `function`. Returns its arrays, and by position the types of the coded ones."""
     with converting(function):
         marked = call(list(map(_decoded, leaves, types)))
+        structure: Any
         results, structure = jax.tree.flatten(marked, is_leaf=lambda part: isinstance(part, Varying))
         pairs = [_encoded(result, definition_line(function)) for result in results]
     return structure.unflatten(leaf for leaf, _ in pairs), {

@@ -28,7 +28,7 @@ from jaxedge.frontend.enums import numbers_of
 def identity(value: Any) -> Hashable:
     """Equal for objects that no program needs to tell apart. Each trace of a loop makes its functions anew."""
     if type(value) in (str, bytes, range, frozenset, int, bool):
-        return type(value), value
+        return id(type(value)), value
     if isinstance(value, types.MethodType):
         return id(value.__self__), identity(value.__func__)
     if isinstance(value, types.FunctionType) and not value.__kwdefaults__ and not vars(value):

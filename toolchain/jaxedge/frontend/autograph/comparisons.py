@@ -27,7 +27,7 @@ from jaxedge.frontend.autograph.values import Varying, is_dynamic, is_numeric, i
 from jaxedge.frontend.records import fields_of, is_record
 
 _SEQUENCES = (tuple, list, deque)
-_COLLECTIONS = (*_SEQUENCES, Set, Mapping, range, bytes, type({}.values()))
+_COLLECTIONS: tuple[type[Any], ...] = (*_SEQUENCES, Set, Mapping, range, bytes, type({}.values()))
 _OPPOSITES = {"not in": "in", "is_not": "is_"}
 
 
@@ -68,13 +68,17 @@ def compared(name: str, left: Any, right: Any) -> Any:
         result = method(left, right)
         if result is not NotImplemented:
             return result
-    if name == "ne" and type(left).__ne__ is object.__ne__ and user_method(left, "eq"):
+    if name == "ne" and _inherits(left, "__ne__") and user_method(left, "eq"):
         return negated(tested(compared("eq", left, right)))
     if (parts := _compared_parts(name, left, right)) and varies(parts):
         return _in_order(name, *parts)
-    if name in ("eq", "ne") and type(left).__eq__ is object.__eq__ and type(right).__eq__ is object.__eq__:
+    if name in ("eq", "ne") and _inherits(left, "__eq__") and _inherits(right, "__eq__"):
         _is(left, right)
     return getattr(operator, name)(left, right)
+
+
+def _inherits(value: Any, method: str) -> bool:
+    return getattr(type(value), method) is getattr(object, method)
 
 
 def _are_same_flags(left: Any, right: Any) -> bool:
@@ -105,7 +109,7 @@ def _of_choices(name: str, left: Any, right: Any) -> Any:
     if isinstance(left, Choice) and isinstance(right, Choice) and name in ("eq", "ne", "is_"):
         options = [*left.option_values.values(), *right.option_values.values()]
         kinds = {type(each.value) if isinstance(each, Held) else Held for each in options} - {type(None)}
-        if len(kinds) == 1 and issubclass(*kinds, enum.Enum | str):
+        if len(kinds) == 1 and issubclass(kinds.pop(), enum.Enum | str):
             return operate(operator.ne if name == "ne" else operator.eq, left.option_code, right.option_code)
     choice, other = (left, right) if isinstance(left, Choice) else (right, left)
 

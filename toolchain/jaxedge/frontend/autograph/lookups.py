@@ -101,6 +101,7 @@ def entries(owner: Any, index: Any) -> Cases:
     if not is_traced(number) or number.shape or not (number.dtype == bool or jnp.issubdtype(number.dtype, jnp.integer)):
         raise InputError(f"an index must be one integer, and this is {values.describe(number)}", where=calling_line())
     number = values.like_python(number)
-    inside = (index >= -count) & (index < count) if isinstance(index, Static) else (number >= -count) & (number < count)
-    require(truth(inside), "IndexError: the index is out of range")
+    # Python may know that a number of its own is in range.
+    checked: Any = index if isinstance(index, Static) else number
+    require(truth((checked >= -count) & (checked < count)), "IndexError: the index is out of range")
     return Cases(jnp.where(number < 0, number + count, number), {position: position for position in range(count)})

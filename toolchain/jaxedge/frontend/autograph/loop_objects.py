@@ -88,7 +88,8 @@ class LoopObjects:
         live = {slot: value for slot, value in changes.items() if slot not in region.dead}
         list(after.leaves(list(live.values()), copier(snapshot.objects), set()))
         after.stale = session.aliases.stale
-        sealed, needs_room = {}, False
+        sealed: dict[Slot, Any] = {}
+        needs_room = False
         for slot, value in live.items():
             if values.is_missing(value):
                 continue
@@ -123,7 +124,8 @@ class LoopObjects:
         wider, end = join(start, value)
         if slot not in self._starts and not join.is_needed:
             return UNSET, UNSET
-        if slot in self._starts and jax.tree.structure(wider) == jax.tree.structure(start):
+        structures: list[Any] = [jax.tree.structure(wider), jax.tree.structure(start)]
+        if slot in self._starts and structures[0] == structures[1]:
             return UNSET, end
         if self._widenings >= (_MOST_TRIED_WIDENINGS if self.chooses_without_data else _MOST_WIDENINGS):
             raise MismatchError("becomes a new object in every trip")

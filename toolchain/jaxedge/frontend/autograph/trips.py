@@ -255,14 +255,17 @@ class Trips:
         self.count = self._limit if self._endless else limit
         self.size = limit if not isinstance(limit, Static) else _largest(limit)
         self._explored = True
-        for key, variable in list(self._variables.items()):
-            by_choice = bool(choices_in(variable.result, self._axis))
-            if by_choice and self._depends_on_data(key):
-                self._demote(key)
-                self._explored, self.count = False, self._limit
-                continue
+        chosen = [key for key, variable in self._variables.items() if choices_in(variable.result, self._axis)]
+        # All are judged first, because each has its column in the history.
+        for key in list(filter(self._depends_on_data, chosen)):
+            self._demote(key)
+            self._explored, self.count = False, self._limit
+        for key, variable in self._variables.items():
+            by_choice = key in chosen
             is_long = type(sample(variable.start)) is int and (self.size or 0) > SHORT_TABLE
-            is_counter = self._step(key) is not None or self._is_replaced(key)
+            # No formula tells a start from the constant that replaces it, and a table would limit the trips.
+            is_switched = self._endless and type(variable.result) is int
+            is_counter = self._step(key) is not None or (self._is_replaced(key) and not is_switched)
             variable.twinned = variable.start is not SKIPPED and (
                 by_choice or (not is_counter and (self._endless or is_long))
             )

@@ -72,8 +72,8 @@ def check_settings(
     returned = records(output_tree)
     for position in sorted(donated):
         for given in records(arguments.tree.children()[0].children()[position]):
-            kind = given.node_data()[1].kind  # type: ignore[index]
-            if given not in returned and any(each.node_data()[1].kind is kind for each in returned):  # type: ignore[index]
+            kind = given.node_data()[1].kind
+            if given not in returned and any(each.node_data()[1].kind is kind for each in returned):
                 raise InputError(
                     f"a donated {kind.__name__} comes back with another string, None or field, which state cannot hold",
                     where=definition_line(source),
