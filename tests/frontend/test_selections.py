@@ -125,6 +125,11 @@ def test_the_worst_case_is_that_of_selecting_everything():
     assert program.profile(-np.abs(X)).cycles < program.profile(np.abs(X) + 1).cycles <= program.worst_case.cycles
 
 
+def test_the_search_for_the_worst_case_gives_up_on_the_sort_of_a_selection():
+    program = jaxedge.compile(lambda x: jnp.sort(x[x > 0]), normal(32), target="cortex-m4f")
+    assert "no known limit" in program.worst_case.reason
+
+
 @pytest.mark.parametrize(
     ("kind", "words", "function"),
     [
