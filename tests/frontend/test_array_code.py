@@ -216,6 +216,18 @@ def test_numpy_and_math_on_run_time_values():
     assert_like_python(model, [(SAMPLES, head) for head in (0, 3, 11)])
 
 
+def test_a_list_as_a_ring_buffer():
+    def model(x):
+        ring, head, total = [0.0] * 4, 0, 0.0
+        for value in x:
+            total += value - ring[head]
+            ring[head] = value
+            head = 0 if value > 1 else (head + 1) % 4
+        return total, ring
+
+    assert_like_python(model, [(SAMPLES,), (3 * SAMPLES,)])
+
+
 def widened(x, n):
     return np.int64(n) << 40  # here
 

@@ -22,6 +22,8 @@ from jaxedge.frontend.autograph.static import Static, has_static, is_solved, par
 from jaxedge.frontend.autograph.tables import sample, size_of
 from jaxedge.frontend.autograph.values import (
     Unusable,
+    cast,
+    common_type,
     is_array,
     is_dynamic,
     is_numeric,
@@ -99,7 +101,7 @@ def item(owner: Any, index: Any) -> Any:
         if isinstance(index, slice):
             clipping.require_whole(value)
             return list(value) if isinstance(owner, list) else tuple(value)
-        if is_python_number(owner[0]) and not is_unsigned(value) and value.dtype != bool:
+        if all(map(is_python_number, owner)) and not is_unsigned(value) and value.dtype != bool:
             value = like_python(value, float if value.dtype.kind == "f" else int)
         return session.aliases.origins.note(value, operator.getitem, (owner, index))
     if isinstance(owner, updates.Indexer):
@@ -113,7 +115,7 @@ def item(owner: Any, index: Any) -> Any:
 
 
 def _as_table(items: Any, index: Any) -> Any:
-    """An array of the items, if they are of one type and the data decides the index."""
+    """An array of the items, if one type holds them and the data decides the index."""
     if not items or not any(map(is_traced, parts_of(index))) or isinstance(index, tuple | list):
         return None
     if session.attempts and session.attempted_trips <= LONGEST_UNROLLED_LIST:
@@ -121,7 +123,15 @@ def _as_table(items: Any, index: Any) -> Any:
     kinds = {type(each) if is_python_number(each) else is_array(each) and (each.shape, each.dtype) for each in items}
     if kinds == {int}:
         return as_array(np.array(list(items), np.int64))
-    return jnp.asarray(items) if kinds <= {int, float} or (len(kinds) == 1 and all(kinds)) else None
+    if kinds <= {int, float} or (len(kinds) == 1 and all(kinds)):
+        return jnp.asarray(items)
+    if not all(is_numeric(each) and not getattr(sample(each), "ndim", 0) for each in items):
+        return None
+    # A buffer that began as Python's zeros, and has had run-time values assigned to some of its items.
+    numbers = lowered(list(items))
+    kind = functools.reduce(common_type, numbers, numbers[0])
+    table = jnp.stack([cast(each, kind) for each in numbers])
+    return cast(table, jax.ShapeDtypeStruct(table.shape, kind.dtype, weak_type=kind.weak_type))
 
 
 def _items(container: Any) -> Any:
