@@ -203,6 +203,7 @@ _LAX_LINALG = {
     "eigh": "f(S)[1]",
     "householder_product": "f(S, x)",
     "lu_pivots_to_permutation": "f(jnp.minimum(i, n - 1), n)",
+    "qdwh": "f(S)[:2]",
     "ormqr": "f(S, x, A)",
     "qr": "abs(f(S)[1])",
     "schur": "jnp.sort(jnp.diag(f(S)[0]))",
