@@ -328,4 +328,6 @@ def circular_convolution(choose: Choices, x: Array) -> Step:
         return unary(choose, x)
     kind, signal, size = choose.pick(["fft", "rfft"]), f"wrap({x}).astype('float32')", f"{x}.shape[{axis}]"
     spectra = (f"jnp.fft.{kind}({each}, axis={axis})" for each in (signal, f"jnp.flip({signal})"))
-    return f"jnp.round(jnp.fft.i{kind}({' * '.join(spectra)}, {size}, {axis}).real).astype('int32')", 144 * length
+    # Outside a model, `jnp.fft` takes no symbolic `n`.
+    back = f"lax.fft(jnp.moveaxis({' * '.join(spectra)}, {axis}, -1), 'i{kind}', ({size},))"
+    return f"jnp.round(jnp.moveaxis({back}, -1, {axis}).real).astype('int32')", 144 * length

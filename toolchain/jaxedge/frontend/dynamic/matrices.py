@@ -149,7 +149,7 @@ def _polyfit(
     # Columns of equal length keep the problem well conditioned.
     lengths = jnp.sqrt((powers * powers).sum(0))
     powers /= lengths[None]
-    cutoff = precision(x)[0] * as_real(shape[0], x) if rcond is None else jnp.asarray(rcond)
+    cutoff: Any = precision(x)[0] * as_real(shape[0], x) if rcond is None else jnp.asarray(rcond)
     scaled, residuals, rank, values = jnp.linalg.lstsq(powers, targets, cutoff)
     coefficients = (scaled / lengths[:, None]).reshape(len(lengths), *y.shape[1:])
     if full:

@@ -61,7 +61,8 @@ def _exceeds(size: Size, limit: int) -> Size:
 def _power_of_two(size: Size) -> Size:
     """The smallest that holds `size`, and has room for the first pass."""
     powers = [1 << bits for bits in range(_FIRST_RADIX.bit_length(), (largest(size) - 1).bit_length() + 1)]
-    return reduce(maximum, [power * _exceeds(size, power // 2) for power in powers], _FIRST_RADIX)
+    needed: list[Size] = [power * _exceeds(size, power // 2) for power in powers]
+    return reduce(maximum, [_FIRST_RADIX, *needed])
 
 
 def _chirp(like: Term, count: Size, length: Size) -> Complex:
@@ -122,7 +123,11 @@ def _passes(z: Complex, scalar: bool) -> Complex:
 
     def remaining(z: Complex, done: int, radix: int) -> Complex:
         z, done = combined(z, done, radix, length // (done * radix)), done * radix
-        ways = {done: lambda: z, 2 * done: partial(last, z, done), 4 * done: partial(remaining, z, done, 4)}
+        ways: dict[int, Callable[[], Complex]] = {
+            done: lambda: z,
+            2 * done: partial(last, z, done),
+            4 * done: partial(remaining, z, done, 4),
+        }
         fewest = min(smallest(length), 4 * done)
         possible = {points: way for points, way in ways.items() if fewest <= points <= largest(length)}
         index = total(_exceeds(length, points) for points in [*possible][:-1])
