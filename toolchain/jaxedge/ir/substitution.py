@@ -13,6 +13,7 @@ from jaxedge.ir.expression import (
     inside,
     load,
     make,
+    runtime_values,
     when,
 )
 
@@ -29,6 +30,8 @@ class Substitution:
 
     def _atom(self, atom: Atom) -> Size:
         if isinstance(atom, Operation):
+            if atom.variables.isdisjoint(self.variables) and not runtime_values(unchanged := atom.as_size()):
+                return unchanged
             return OPERATIONS[atom.name](self.size(atom.left), self.size(atom.right))
         if isinstance(atom, Runtime):
             return as_size(self(atom.value), atom.low, atom.high)
