@@ -326,6 +326,8 @@ def circular_convolution(choose: Choices, x: Array) -> Step:
     axis = _axis(choose, x)
     if (length := x.extents[axis]) > _LONGEST_TRANSFORM or jax.core.min_dim(x.shape[axis], 1) != 1:
         return unary(choose, x)
+    if not isinstance(x.shape[axis], int) and choose.number(0, 3) < 3:  # These take seconds to compile.
+        return unary(choose, x)
     kind, signal, size = choose.pick(["fft", "rfft"]), f"wrap({x}).astype('float32')", f"{x}.shape[{axis}]"
     spectra = (f"jnp.fft.{kind}({each}, axis={axis})" for each in (signal, f"jnp.flip({signal})"))
     # Outside a model, `jnp.fft` takes no symbolic `n`.
