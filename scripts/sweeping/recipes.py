@@ -204,6 +204,8 @@ _LAX_LINALG = {
     "householder_product": "f(S, x)",
     "lu_pivots_to_permutation": "f(jnp.minimum(i, n - 1), n)",
     "qdwh": "f(S)[:2]",
+    # Without the diagonal, most reflections would be of rounding errors.
+    "hessenberg tridiagonal": "f(S + jnp.diag(jnp.arange(n)))",
     "ormqr": "f(S, x, A)",
     "qr": "abs(f(S)[1])",
     "schur": "jnp.sort(jnp.diag(f(S)[0]))",

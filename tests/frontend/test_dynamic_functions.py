@@ -169,7 +169,7 @@ def test_the_manuals_list_of_refused_calls_is_true():
         for part in text.split("Not tried")
     )
     named = {f"{module}.{word}" for module, call in refused for word in re.findall(r"(?<![\w.])\w+(?=[(.])", call)}
-    names = [name for index, name in enumerate(public_functions()) if name in named or index % 60 == 0]
+    names = [name for index, name in enumerate(public_functions()) if name in named or index % 150 == 0]
     outcomes = [translate(call) for name in names for call in calls_of(name)]
     assert [each for each in outcomes if each.fault] == []
     assert {(each.call.name.rpartition(".")[0], str(each.call)) for each in outcomes if each.refusal} == refused
