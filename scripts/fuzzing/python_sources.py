@@ -38,6 +38,8 @@ def bump_some(array, count):
 """
 _MOST_DEPTH = 3
 _MOST_TRIPS = 400
+_MOST_ARRAY_TRIPS = 15
+"""A loop may be unrolled, and each copy of a window or a selection is slow to trace."""
 _REALS = ("0.1", "0.7", "0.01", "0.3", "1.1", "2.5", "1e-3")
 
 
@@ -163,7 +165,7 @@ class _Writer:
         )
 
     def _use(self) -> str:
-        if self._uses_arrays and self._random.random() < 0.6:
+        if self._uses_arrays and self._trips <= _MOST_ARRAY_TRIPS and self._random.random() < 0.7:
             return self._array_use()
         return self._pick(
             f"total += x[{self._whole()} % 8] * squashed({self._real()})",
