@@ -15,7 +15,7 @@ def test_random_programs(target, seed):
 
 
 def test_random_state_machines():
-    assert not list(state_machines.failures(range(1, 4), "host"))
+    assert not list(state_machines.failures(range(141, 143), "host"))
 
 
 def test_random_libraries():

@@ -36,7 +36,9 @@ def require(test: Any, problem: str) -> None:
             where=calling_line(),
             hint="test for the case with an if, in place of catching the exception",
         )
-    checkify.check(lowered(test), f"{problem}, at {calling_line()}".replace("{", "{{").replace("}", "}}"))
+    message = f"{problem}, at {calling_line()}".replace("{", "{{").replace("}", "}}")
+    # A test that Python never arrives at has no values, and so no type of its own.
+    checkify.check(jnp.asarray(lowered(test), bool), message)
 
 
 def restricted(cases: Cases, kept: Collection[int], problem: str) -> Cases:
