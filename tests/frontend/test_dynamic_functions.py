@@ -124,6 +124,20 @@ def test_a_trace_leaves_nothing_behind():
         _ = n <= 16
 
 
+def test_len_takes_a_dynamic_size():
+    def model(x):
+        return jnp.arange(len(x)) * x / len(x), jnp.where(len(x) == 3, x[len(x) // 2], 0)
+
+    program = jaxedge.compile(model, np.ones(4, np.float32), shapes=("n",), max_dims={"n": 9}, target="host")
+    for x in (np.float32([5]), np.float32([3, 6, 9])):
+        np.testing.assert_allclose(np.hstack(program(x)), np.hstack(model(x)), rtol=1e-6)
+
+
+def test_an_equality_that_jax_calls_false_is_not_silent():
+    with pytest.warns(jaxedge.JaxEdgeWarning, match="n == 3 is false at every size"):
+        traced(lambda x: x if x.shape[0] == 3 else -x)
+
+
 def test_other_threads_keep_the_versions_of_jax():
     errors = []
 
@@ -148,7 +162,8 @@ def test_other_threads_keep_the_versions_of_jax():
     [
         (lambda x: jnp.split(x, 2), r"jax.numpy.split does not work on a dynamic size: it got the shape \[n\]"),
         (lambda x: jax.jit(lambda y: y.reshape(-1, 2))(x), "dynamic"),
-        (lambda x: x / len(x), r"(?s)Python needs a fixed number.*x.shape\[0\]"),
+        (lambda x: [x[i] for i in range(len(x))], r"(?s)Python needs a fixed number.*fori_loop"),
+        (lambda x: x if len(x) == 1 else -x, r"(?s)control flow depends on a value.*autograph=True"),
         (lambda x: x if x.shape[0] > 3 else -x, "whether n > 3 depends on the sizes of a call"),
         (lambda x: x[:3] + TAPS[:3], r"add needs shapes that agree .* got \(min\(n, 3\),\) and \(3,\)"),
         (lambda x: lax.cond(x[0] > 0, lambda: x[:4], lambda: TAPS), r"cond needs shapes that agree .*float32\[4\]"),

@@ -97,4 +97,4 @@ class RunError(JaxEdgeError):
 
 
 class JaxEdgeWarning(UserWarning):
-    """The program compiles, but part of it may cost more than its author expects."""
+    """The program compiles, but part of it may not be what its author expects."""

@@ -131,6 +131,8 @@ def dynamic_size_error(
     is_blamed = isinstance(error, jax.errors.InconclusiveDimensionOperation) or _ABOUT_SYMBOLS.search(str(error))
     if call and is_blamed:
         return call.error(where)
+    if not call and isinstance(error, jax.errors.TracerBoolConversionError):
+        return None
     if not is_blamed and (call or _was_raised_by_jax(error)) and any(_gets_past(where, f) for f in at_fixed_sizes):
         call = call or FailedCall("this operation", ())
         return _mismatch_error(error, call.name, where) or call.error(where)
@@ -145,7 +147,7 @@ def dynamic_size_error(
             "min and max, and jnp.where(jnp.asarray(n) > 3, ...) or autograph=True for a branch",
         )
     if is_blamed:
-        hint = "write x.shape[0] for len(x), jax.lax.scan or fori_loop for a loop, and jax.numpy for NumPy"
+        hint = "write jax.lax.scan or fori_loop for a loop, and jax.numpy for NumPy, or compile with autograph=True"
         return InputError("Python needs a fixed number here, and the size is dynamic", where=where, hint=hint)
     return None
 

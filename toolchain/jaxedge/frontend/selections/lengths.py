@@ -18,7 +18,12 @@ from jaxlib.mlir import ir
 from jaxedge.base.errors import InputError, JaxEdgeError, SourceLine, UnsupportedError
 from jaxedge.base.user_code import calling_line
 from jaxedge.frontend import jax_internals
-from jaxedge.frontend.selections.python_sizes import honest_comparisons, running_modules, symbolic_len
+from jaxedge.frontend.selections.python_sizes import (
+    honest_comparisons,
+    measuring_modules,
+    running_modules,
+    symbolic_len,
+)
 from jaxedge.frontend.selections.sameness import are_same
 from jaxedge.frontend.symbolic_sizes import RUN_TIME_LENGTH
 
@@ -105,11 +110,14 @@ def with_lengths(stage: Callable[[], _Staged], scope: Any, *, is_converted: bool
         token = _lengths.set(lengths)
         try:
             with _cache_key(_latest_key), lengths.until_traced, symbolic_len(modules.values()):
+                if scope:
+                    lengths.until_traced.enter_context(honest_comparisons())
                 return stage(), lengths.made
         except JaxEdgeError as error:
             # In `len(x[mask])`, Python looks `len` up before we learn of the selection.
-            if not is_converted and not lengths.modules.keys() <= modules.keys():
-                modules |= lengths.modules
+            measuring = lengths.modules | (measuring_modules(error.__cause__) if scope and error.__cause__ else {})
+            if not is_converted and not measuring.keys() <= modules.keys():
+                modules |= measuring
                 continue
             is_about_branches = "branches" in error.message and RUN_TIME_LENGTH.search(str(error.__cause__))
             if is_about_branches or RUN_TIME_LENGTH.search(error.message):

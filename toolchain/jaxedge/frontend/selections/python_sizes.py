@@ -1,4 +1,4 @@
-"""Lets the user's Python measure and compare run-time lengths.
+"""Lets the user's Python measure and compare dynamic sizes and run-time lengths.
 
 JAX calls a symbolic size true, and unequal to any number. That would make `x[mask].size == 0` false for an empty array.
 """
@@ -11,13 +11,15 @@ import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxedge.base.user_code import TRACER_FILE, is_user_file
+from jaxedge.base.errors import describe
+from jaxedge.base.user_code import TRACER_FILE, calling_line, is_user_file, warn
 from jaxedge.frontend.jax_internals import SymbolicSize
 from jaxedge.frontend.symbolic_sizes import any_len, has_run_time_length, proves
 
@@ -26,27 +28,34 @@ _lock = threading.Lock()
 _users = 0
 
 
-def _is_users_question(*sizes: Any) -> bool:
-    asker = sys._getframe(2)  # noqa: SLF001 (it is documented, and JAX compares sizes too often for `inspect`)
-    return is_user_file(asker.f_code.co_filename) and any(map(has_run_time_length, sizes))
+def _asker() -> FrameType | None:
+    frame = sys._getframe(2)  # noqa: SLF001 (it is documented, and JAX compares sizes too often for `inspect`)
+    return frame if is_user_file(frame.f_code.co_filename) else None
+
+
+def _answer(asker: FrameType | None, name: str, size: Any, other: Any) -> Any:
+    is_size = isinstance(other, int | np.integer | SymbolicSize)
+    if not asker or not (is_size or isinstance(other, float | np.floating | jax.Array)):
+        return _COMPARISONS[name](size, other)
+    if is_size and isinstance(difference := size - other, int):
+        return getattr(operator, name)(difference, 0)
+    if is_size and (proves(lambda: size > other) or proves(lambda: size < other)):
+        return _COMPARISONS[name](size, other)
+    if asker.f_globals.get("len") is any_len or has_run_time_length(size) or has_run_time_length(other):
+        return getattr(operator, name)(jnp.asarray(size), jnp.asarray(other))
+    # Code that is written for `jax.export` relies on JAX's answer.
+    if is_size and name in ("eq", "ne"):
+        hint = "to compare the size of a call, use jnp.asarray(size) or autograph=True"
+        warn(describe(f"to JAX, {size} == {other} is false at every size", calling_line(), hint))
+    return _COMPARISONS[name](size, other)
 
 
 def _comparison(name: str) -> Callable[[Any, Any], Any]:
-    def compare(size: Any, other: Any) -> Any:
-        is_size = isinstance(other, int | np.integer | SymbolicSize)
-        if not _is_users_question(size, other) or not (is_size or isinstance(other, float | np.floating | jax.Array)):
-            return _COMPARISONS[name](size, other)
-        if is_size and isinstance(difference := size - other, int):
-            return getattr(operator, name)(difference, 0)
-        if is_size and (proves(lambda: size > other) or proves(lambda: size < other)):
-            return _COMPARISONS[name](size, other)
-        return getattr(operator, name)(jnp.asarray(size), jnp.asarray(other))
-
-    return compare
+    return lambda size, other: _answer(_asker(), name, size, other)
 
 
 def _truth(size: Any) -> bool:
-    return not _is_users_question(size) or proves(lambda: size > 0) or bool(jnp.asarray(size))
+    return bool(_answer(_asker(), "ne", size, 0))
 
 
 @contextmanager
@@ -76,9 +85,15 @@ def running_modules() -> dict[int, dict[str, Any]]:
     return {id(frame.f_globals): frame.f_globals for frame in inside if is_user_file(frame.f_code.co_filename)}
 
 
+def measuring_modules(error: BaseException) -> dict[int, dict[str, Any]]:
+    """The same for those that `error` ended, if they use `len`."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__) if "len" in frame.f_code.co_names)
+    return {id(frame.f_globals): frame.f_globals for frame in frames if is_user_file(frame.f_code.co_filename)}
+
+
 @contextmanager
 def symbolic_len(modules: Iterable[dict[str, Any]]) -> Iterator[None]:
-    """With these globals, `len` takes an array of any length."""
+    """With these globals, `len` takes an array of any length, and comparisons of all sizes are traced."""
     changed = [each for each in modules if "len" not in each]
     for each in changed:
         each["len"] = any_len
