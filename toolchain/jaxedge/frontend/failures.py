@@ -221,7 +221,7 @@ def _dynamic_equation_error(error: Exception) -> JaxEdgeError | None:
     """For the innermost of the user's equations that JAX was lowering, if it has a dynamic size."""
     values = [value for frame, _ in traceback.walk_tb(error.__traceback__) for value in frame.f_locals.values()]
     for equation in reversed([value for value in values if isinstance(value, JaxprEqn)]):
-        frames = equation.source_info.traceback.frames if equation.source_info.traceback else ()
+        frames = _frames_of(equation)
         inside = itertools.takewhile(lambda frame: frame.file_name != TRACER_FILE, frames)
         where = next((SourceLine(f.file_name, f.line_num) for f in inside if is_user_file(f.file_name)), None)
         types = [each.aval for each in (*equation.invars, *equation.outvars) if hasattr(each.aval, "shape")]
@@ -236,9 +236,13 @@ def definition_line(function: Callable[..., Any]) -> SourceLine | None:
     return SourceLine(code.co_filename, code.co_firstlineno) if code and is_user_file(code.co_filename) else None
 
 
+def _frames_of(equation: Any) -> Sequence[Any]:
+    return equation.source_info.traceback.frames if equation.source_info.traceback else ()
+
+
 def _primitives(jaxpr: Any, caller: SourceLine | None) -> Iterator[tuple[str, SourceLine | None]]:
     for equation in jaxpr.eqns:
-        frames = equation.source_info.traceback.frames if equation.source_info.traceback else ()
+        frames = _frames_of(equation)
         where = next((SourceLine(f.file_name, f.line_num) for f in frames if is_user_file(f.file_name)), caller)
         if not equinox_role(equation.params):
             yield equation.primitive.name, where

@@ -180,7 +180,7 @@ def origin_of(value: Any) -> Any:
     """The `Origin` of a traced value that an equation computes. Otherwise the constant or argument that it is."""
     while isinstance(value, core.Tracer):
         if equation := getattr(value, "parent", None):
-            return Origin(equation, equation.in_tracers, equation.outvars.index(value.val))  # type: ignore[attr-defined]
+            return Origin(equation, equation.in_tracers, equation.outvars.index(value.val))
         if (lowered := value.full_lower()) is value:
             break
         value = lowered

@@ -150,7 +150,7 @@ def _convolve2d(
 
 
 @replaces(signal.correlate2d)
-def _correlate2d(in1: Any, in2: Any, mode: str = "full", *args: Any, **options: Any) -> Any:
+def _correlate2d(in1: Any, in2: Any, mode: Any = "full", *args: Any, **options: Any) -> Any:
     # There, JAX conjugates whichever array is the smaller.
     if mode == "valid" and (jnp.iscomplexobj(in1) or jnp.iscomplexobj(in2)):
         return NotImplemented

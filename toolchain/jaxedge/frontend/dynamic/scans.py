@@ -35,7 +35,7 @@ def _associative_scan(fn: Callable[[Any, Any], Any], elems: Any, reverse: bool =
 
     def combine(earlier: list[Array], later: list[Array]) -> list[Array]:
         # The function expects the axis to be there.
-        pair = (tree.unflatten(jnp.expand_dims(each, axis) for each in side) for side in (earlier, later))
+        pair = (jax.tree.unflatten(tree, [jnp.expand_dims(each, axis) for each in side]) for side in (earlier, later))
         return [jnp.squeeze(each, axis) for each in jax.tree.leaves(fn(*pair))]
 
     def extend(is_first: Array, earlier: list[Array], later: list[Array]) -> list[Array]:
@@ -62,4 +62,4 @@ def _associative_scan(fn: Callable[[Any, Any], Any], elems: Any, reverse: bool =
 
     step, start = (blocked_step, (0, stand_in, stand_in)) if has_blocks else (plain_step, (True, stand_in))
     _, totals = lax.scan(step, start, rows, reverse=reverse)
-    return tree.unflatten(jnp.moveaxis(each, 0, axis) for each in totals)
+    return jax.tree.unflatten(tree, [jnp.moveaxis(each, 0, axis) for each in totals])
