@@ -8,6 +8,7 @@ import pytest
 from jax.extend.backend import get_backend
 from jaxlib.mlir import ir
 
+import jaxedge
 from jaxedge.base.errors import InputError, UnsupportedError
 from jaxedge.frontend import source_line, trace, trace_source
 
@@ -187,3 +188,18 @@ def test_a_token_is_refused_as_an_argument_and_in_an_export():
     exported = jax.export.export(jax.jit(lambda x: (x, jax.lax.create_token())))(VECTOR)
     with pytest.raises(UnsupportedError, match="the export returns a token"):
         trace_source(exported, ())
+
+
+@pytest.mark.skipif(not hasattr(jax.lax, "fma"), reason="only newer versions of JAX have these functions")
+def test_fma_rounds_once_and_fmuladd_is_plain_arithmetic():
+    def model(a, b, c):
+        return jax.lax.fma(a, b, c), jax.lax.fmuladd(a, b, a)
+
+    a, b = np.random.default_rng(0).normal(size=(2, 64)).astype(np.float32)
+    c = -a * b
+    # These products lie halfway between two floats, and an addend too small for float64 decides.
+    a[:4], b[:4], c[:4] = 1 + 2.0**-12, np.float32([1, 1, -1, -1]) * (1 + 2.0**-12), [1e-30, -1e-30, 1e-30, -1e-30]
+    c[4:6] = np.inf, np.nan
+    exact, loose = jaxedge.compile(model, a, b, c, target="host")(a, b, c)
+    np.testing.assert_array_equal(exact, jax.jit(model)(a, b, c)[0])
+    np.testing.assert_allclose(loose, a * b + a, atol=1e-6)

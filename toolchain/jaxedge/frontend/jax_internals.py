@@ -23,7 +23,7 @@ from jax._src.ffi import ffi_call_p
 from jax._src.interpreters import mlir
 from jax._src.interpreters.ad import jvp_jaxpr
 from jax._src.interpreters.mlir import custom_call, dtype_to_ir_type, eval_dynamic_shape_as_tensor
-from jax._src.lax import linalg
+from jax._src.lax import lax, linalg
 from jax._src.lax.fft import _fft_transpose_rule as transpose_fft
 from jax._src.lax.lax import _convert_element_type as convert_element_type
 from jax._src.lax.lax import composite_p
@@ -36,6 +36,8 @@ from jaxlib.mlir import ir
 
 REPORT_EFFECTS = (type(debug_effect), type(ordered_debug_effect), ErrorEffect)
 """The effects of prints and checks."""
+MULTIPLY_ADDS = [each for name, each in vars(lax).items() if name == "fmuladd_p"]
+"""The primitive that may or may not be fused. Older versions lack it."""
 
 
 StandIn = Callable[[np.ndarray], Any]

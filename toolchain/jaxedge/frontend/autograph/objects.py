@@ -158,7 +158,7 @@ class _ArrayPlace(Place):
 
     def __init__(self, part: Place) -> None:
         super().__init__(lambda: part.value, lambda new: setattr(part, "value", _numbers_in(new)), in_array=True)
-        self._part = part
+        self._part, self.is_copy = part, part.is_copy
 
     def updater(self, name: str) -> Callable[[Any], None]:
         update = self._part.updater(name)

@@ -204,7 +204,7 @@ class Place:
         self._read, self._write, self.in_array = read, write, in_array
         self._update: Callable[[str, Any], None] | None = None
         """Set where an update can do without reading the place."""
-        self._is_copy = False
+        self.is_copy = False
         """Whether reading gives a copy, so that `x[mask][0] = 1` leaves `x` alone."""
 
     @property
@@ -248,13 +248,13 @@ class Place:
             self._replace(owner, updates.masked(array, index, operand, functools.partial(operate, function)))
 
         place = Place(lambda: item(read_owner, index), write, in_array=is_array(sample(read_owner)))
-        place._is_copy = place.in_array and not _is_basic(index)
+        place.is_copy = place.in_array and not _is_basic(index)
         if place.in_array and updates.is_plain_mask(index):
             place._update = update_selected
         return place
 
     def _replace(self, old: Any, new: Any) -> None:
-        if not self._is_copy:
+        if not self.is_copy:
             self._write(new)
         _retire(old)
         session.aliases.succeeded(old, new)

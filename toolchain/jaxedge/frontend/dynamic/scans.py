@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxedge.frontend.dynamic.replacing import original, replaces
 from jaxedge.frontend.dynamic.short_selections import lengthened
-from jaxedge.frontend.symbolic_sizes import proves, upper_bound
+from jaxedge.frontend.symbolic_sizes import is_dynamic, proves, upper_bound
 
 _LONGEST_PLAIN_RUN = 64
 """Beyond this, floats are combined in blocks, so that rounding errors grow with the root of the length."""
@@ -22,6 +22,12 @@ def _counted_scan(f: Callable[..., Any], init: Any, xs: Any = None, length: Any 
     """JAX takes a symbolic length from the arrays, but not as an argument."""
     counted = (jnp.arange(length), xs)
     return original(lax.scan)(lambda carry, step: f(carry, step[1]), init, counted, None, *args, **rest)
+
+
+@replaces(jnp.polyval, when=lambda p, *_, **__: is_dynamic(jnp.shape(p)[:1]))
+def _polyval(p: Array, x: Any, **_: Any) -> Any:
+    start = jnp.zeros_like(original(jnp.polyval)(jnp.zeros((2, *p.shape[1:]), p.dtype), x))
+    return lax.scan(lambda total, coefficient: (total * x + coefficient, None), start, p)[0]
 
 
 @replaces(lax.associative_scan)

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.interpreters import mlir
 from jax.tree_util import PyTreeDef
 from jaxlib.mlir import ir
 from numpy.typing import NDArray
@@ -60,6 +61,11 @@ from jaxedge.frontend.tracing.values import refuse_tokens, stored_leaf, stored_s
 
 _TRACEBACK_FRAMES = 64
 """JAX keeps ten, and libraries such as Diffrax put more than that below the user's line."""
+_MULTIPLY_ADD_RULES = [
+    (primitive, mlir.lower_fun(lambda a, b, c: a * b + c, multiple_results=False))
+    for primitive in jax_internals.MULTIPLY_ADDS
+]
+"""JAX would make an exact `fma` of them, which costs far more."""
 
 
 @dataclass(frozen=True)
@@ -292,7 +298,7 @@ def _check_pure(source: Callable[..., Any], jaxpr: Any, arguments: Arguments) ->
 def _lower(staged: Any, rules: Any, held: HeldArrays) -> Any:
     try:
         with _long_tracebacks():
-            return jax_internals.lower(staged, PLATFORM, rules, held.stand_in)
+            return jax_internals.lower(staged, PLATFORM, (*rules, *_MULTIPLY_ADD_RULES), held.stand_in)
     except JaxEdgeError:
         raise
     except Exception as error:

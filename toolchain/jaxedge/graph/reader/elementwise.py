@@ -1,11 +1,13 @@
 """Ops that work on each element alone."""
 
 import math
+from functools import partial
 
 import ml_dtypes
 import numpy as np
 from jaxlib.mlir.dialects import stablehlo
 
+from jaxedge.base.errors import UnsupportedError
 from jaxedge.frontend import HELD_ARRAY
 from jaxedge.graph.builder import GraphBuilder
 from jaxedge.graph.folding import FREE_ELEMENTS
@@ -13,7 +15,7 @@ from jaxedge.graph.nodes import Value
 from jaxedge.graph.reader.core import Reader, Rule, Source, rule
 from jaxedge.graph.reader.nibbles import packed_constant
 from jaxedge.graph.reader.types import array_of, dtype_of, has_four_bits
-from jaxedge.ir.dtypes import BOOL, FLOAT32, HALVES, is_float, signed_like, unsigned_like
+from jaxedge.ir.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, is_float, signed_like, unsigned_like
 
 _SAME_NAME = ("abs", "and", "atan2", "cbrt", "ceil", "floor", "log", "not", "or", "rsqrt", "select", "shift_left")
 _RENAMED = {
@@ -150,6 +152,25 @@ def _log2(graph: Reader, source: Source) -> Value:
 @rule("exp2")
 def _exp2(graph: Reader, source: Source) -> Value:
     return graph.apply("pow", 2, source.operands[0])
+
+
+@rule("fma")
+def _fma(graph: Reader, source: Source) -> Value:
+    """The product is exact in float64. A sum that is rounded to an odd last bit there can be rounded again."""
+    if source.dtype != FLOAT32:
+        raise UnsupportedError(f"an exact fma of {source.dtype} cannot be compiled", hint="use jax.lax.fmuladd")
+    add, subtract = partial(graph.apply, "add"), partial(graph.apply, "sub")
+    a, b, addend = (graph.convert(each, FLOAT64) for each in source.operands)
+    product = graph.apply("mul", a, b)
+    total = add(product, addend)
+    taken = subtract(total, product)
+    lost = add(subtract(product, subtract(total, taken)), subtract(addend, taken))
+    bits = graph.bitcast(total, signed_like(FLOAT64))
+    is_too_large = graph.apply("lt", graph.apply("xor", bits, graph.bitcast(lost, bits.dtype)), 0)
+    odd = graph.apply("or", subtract(bits, graph.convert(is_too_large, bits.dtype)), 1)
+    # What is lost is NaN where the sum is not finite.
+    is_inexact = graph.apply("lt", 0, graph.apply("abs", lost))
+    return graph.convert(graph.apply("select", is_inexact, graph.bitcast(odd, FLOAT64), total), FLOAT32)
 
 
 @rule("reduce_precision")
