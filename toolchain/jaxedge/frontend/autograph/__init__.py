@@ -12,8 +12,8 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from jaxedge.frontend.autograph import runtime
-from jaxedge.frontend.autograph.heap import Snapshot
-from jaxedge.frontend.autograph.session import session
+from jaxedge.frontend.autograph.control.heap import Snapshot
+from jaxedge.frontend.autograph.tracking.session import session
 
 
 def converting(function: Callable[..., Any]) -> AbstractContextManager[None]:

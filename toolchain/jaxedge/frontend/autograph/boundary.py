@@ -7,12 +7,13 @@ from typing import Any
 import jax
 
 from jaxedge.base.errors import SourceLine, UnsupportedError
-from jaxedge.frontend.autograph import converting, values
-from jaxedge.frontend.autograph.choices import Cases, Flags, cases_of, narrowed
-from jaxedge.frontend.autograph.operations import lowered
-from jaxedge.frontend.autograph.selecting import as_number, selected
-from jaxedge.frontend.autograph.session import session
-from jaxedge.frontend.autograph.values import Varying, describe, is_numeric
+from jaxedge.frontend.autograph import converting
+from jaxedge.frontend.autograph.access.selecting import as_number, selected
+from jaxedge.frontend.autograph.arrays.operations import lowered
+from jaxedge.frontend.autograph.control.choices import Cases, Flags, cases_of, narrowed
+from jaxedge.frontend.autograph.tracking import values
+from jaxedge.frontend.autograph.tracking.session import session
+from jaxedge.frontend.autograph.tracking.values import Varying, describe, is_numeric
 from jaxedge.frontend.enums import CodedType
 from jaxedge.frontend.failures import definition_line
 

@@ -10,17 +10,17 @@ import jax
 import jax.numpy as jnp
 
 from jaxedge.base.errors import JaxEdgeError
-from jaxedge.frontend.autograph import unsigned
-from jaxedge.frontend.autograph.booleans import is_pythons, python_bool
-from jaxedge.frontend.autograph.branches import Block, branch
-from jaxedge.frontend.autograph.choices import negated, tested
-from jaxedge.frontend.autograph.comparisons import compared, varies
-from jaxedge.frontend.autograph.filters import extreme
-from jaxedge.frontend.autograph.operations import applied, is_data_free, lowered, possible, truth
-from jaxedge.frontend.autograph.sequences import dynamic_range
-from jaxedge.frontend.autograph.session import NeedsPythonError, session, side_effect
-from jaxedge.frontend.autograph.static import Static, is_solved
-from jaxedge.frontend.autograph.values import is_dynamic, is_numeric, is_traced, is_unsigned, like_python
+from jaxedge.frontend.autograph.access.comparisons import compared, varies
+from jaxedge.frontend.autograph.access.filters import extreme
+from jaxedge.frontend.autograph.arrays.operations import applied, is_data_free, lowered, possible, truth
+from jaxedge.frontend.autograph.arrays.sequences import dynamic_range
+from jaxedge.frontend.autograph.control.branches import Block, branch
+from jaxedge.frontend.autograph.control.choices import negated, tested
+from jaxedge.frontend.autograph.numbers import unsigned
+from jaxedge.frontend.autograph.numbers.booleans import is_pythons, python_bool
+from jaxedge.frontend.autograph.tracking.session import NeedsPythonError, session, side_effect
+from jaxedge.frontend.autograph.tracking.static import Static, is_solved
+from jaxedge.frontend.autograph.tracking.values import is_dynamic, is_numeric, is_traced, is_unsigned, like_python
 
 _CHECK_HINT = "use jax.experimental.checkify.check, which makes the model return a status"
 _ELEMENTWISE = ("eq", "ne", "lt", "le", "gt", "ge")

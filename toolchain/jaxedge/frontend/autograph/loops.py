@@ -10,20 +10,20 @@ import jax
 import jax.numpy as jnp
 
 from jaxedge.base.errors import JaxEdgeError
-from jaxedge.frontend.autograph import values
-from jaxedge.frontend.autograph.branches import Block, branch
-from jaxedge.frontend.autograph.carries import LoopBody
-from jaxedge.frontend.autograph.filters import FilteredIterator, FilteredList
-from jaxedge.frontend.autograph.heap import Slot
-from jaxedge.frontend.autograph.loop_objects import LoopObjects, NeedsRoomError
-from jaxedge.frontend.autograph.methods import user_method
-from jaxedge.frontend.autograph.operations import lowered, negate, possible, truth
-from jaxedge.frontend.autograph.regions import Region, unusable, usable
-from jaxedge.frontend.autograph.sequences import LONGEST_UNROLLED_LIST, counted
-from jaxedge.frontend.autograph.session import NeedsPythonError, TooBigError, session, side_effect
-from jaxedge.frontend.autograph.static import Static, axes_of
-from jaxedge.frontend.autograph.trips import Trips
-from jaxedge.frontend.autograph.values import is_traced
+from jaxedge.frontend.autograph.access.filters import FilteredIterator, FilteredList
+from jaxedge.frontend.autograph.access.methods import user_method
+from jaxedge.frontend.autograph.arrays.operations import lowered, negate, possible, truth
+from jaxedge.frontend.autograph.arrays.sequences import LONGEST_UNROLLED_LIST, counted
+from jaxedge.frontend.autograph.control.branches import Block, branch
+from jaxedge.frontend.autograph.control.carries import LoopBody
+from jaxedge.frontend.autograph.control.heap import Slot
+from jaxedge.frontend.autograph.control.loop_objects import LoopObjects, NeedsRoomError
+from jaxedge.frontend.autograph.control.regions import Region, unusable, usable
+from jaxedge.frontend.autograph.control.trips import Trips
+from jaxedge.frontend.autograph.tracking import values
+from jaxedge.frontend.autograph.tracking.session import NeedsPythonError, TooBigError, session, side_effect
+from jaxedge.frontend.autograph.tracking.static import Static, axes_of
+from jaxedge.frontend.autograph.tracking.values import is_traced
 
 _UNROLLED_TRIPS = 8
 """A `while` loop on Python values is staged if it takes more trips than this."""

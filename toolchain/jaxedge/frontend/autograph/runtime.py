@@ -18,14 +18,36 @@ import numpy as np
 
 from jaxedge.base.errors import InputError
 from jaxedge.base.user_code import is_user_file, is_user_module, raising_line
-from jaxedge.frontend.autograph import libraries, patterns, sequences
-from jaxedge.frontend.autograph.branches import branch
-from jaxedge.frontend.autograph.calls import call_chosen, library_call, with_numbers
-from jaxedge.frontend.autograph.choices import Choice
-from jaxedge.frontend.autograph.choices import negated as negate
-from jaxedge.frontend.autograph.choices import tested as truth
-from jaxedge.frontend.autograph.filters import FilteredIterator, entry, filtered_list
-from jaxedge.frontend.autograph.heap import Slot
+from jaxedge.frontend.autograph.access import libraries, patterns
+from jaxedge.frontend.autograph.access.calls import call_chosen, library_call, with_numbers
+from jaxedge.frontend.autograph.access.filters import FilteredIterator, entry, filtered_list
+from jaxedge.frontend.autograph.access.methods import converted_constructors
+from jaxedge.frontend.autograph.access.objects import (
+    attribute,
+    attribute_place,
+    binary,
+    item,
+    item_place,
+    load,
+    unary,
+    updater,
+)
+from jaxedge.frontend.autograph.access.places import (
+    bind,
+    inspected,
+    mutated,
+    reciprocal_power,
+    sorter,
+    temporary,
+    variable,
+)
+from jaxedge.frontend.autograph.arrays import sequences
+from jaxedge.frontend.autograph.arrays.operations import applied, is_data_free, lowered
+from jaxedge.frontend.autograph.control.branches import branch
+from jaxedge.frontend.autograph.control.choices import Choice
+from jaxedge.frontend.autograph.control.choices import negated as negate
+from jaxedge.frontend.autograph.control.choices import tested as truth
+from jaxedge.frontend.autograph.control.heap import Slot
 from jaxedge.frontend.autograph.logic import (
     BUILTINS,
     asserted,
@@ -38,33 +60,12 @@ from jaxedge.frontend.autograph.logic import (
     trying,
 )
 from jaxedge.frontend.autograph.loops import for_loop, restore, saved, while_loop
-from jaxedge.frontend.autograph.methods import converted_constructors
-from jaxedge.frontend.autograph.objects import (
-    attribute,
-    attribute_place,
-    binary,
-    item,
-    item_place,
-    load,
-    unary,
-    updater,
-)
-from jaxedge.frontend.autograph.operations import applied, is_data_free, lowered
-from jaxedge.frontend.autograph.places import (
-    bind,
-    inspected,
-    mutated,
-    reciprocal_power,
-    sorter,
-    temporary,
-    variable,
-)
-from jaxedge.frontend.autograph.reading import rewritten, with_code
-from jaxedge.frontend.autograph.session import Conversion, session, side_effect
-from jaxedge.frontend.autograph.static import Static, has_static
-from jaxedge.frontend.autograph.syntax import RUNTIME
-from jaxedge.frontend.autograph.tables import sample
-from jaxedge.frontend.autograph.values import Varying, is_array
+from jaxedge.frontend.autograph.numbers.tables import sample
+from jaxedge.frontend.autograph.source.reading import rewritten, with_code
+from jaxedge.frontend.autograph.source.syntax import RUNTIME
+from jaxedge.frontend.autograph.tracking.session import Conversion, session, side_effect
+from jaxedge.frontend.autograph.tracking.static import Static, has_static
+from jaxedge.frontend.autograph.tracking.values import Varying, is_array
 from jaxedge.frontend.jax_internals import static_arguments
 
 __all__ = [

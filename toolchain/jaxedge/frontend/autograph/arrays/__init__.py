@@ -1,0 +1,1 @@
+"""Operators and functions on arrays, with NumPy's windows and masks."""

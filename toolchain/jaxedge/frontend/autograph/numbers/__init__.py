@@ -1,0 +1,1 @@
+"""Python's numbers in staged code, which keep Python's meaning as far as they can."""

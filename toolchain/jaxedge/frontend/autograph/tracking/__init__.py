@@ -1,0 +1,1 @@
+"""What is known of each value while a function is traced."""
