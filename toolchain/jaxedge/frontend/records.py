@@ -38,7 +38,7 @@ def fields_of(value: Any) -> dict[Any, Any]:
 
 
 @dataclass(frozen=True)
-class Layout:
+class RecordLayout:
     kind: type
     keys: tuple[Any, ...]
     origins: dict[int, Any] = field(default_factory=dict, compare=False)
@@ -67,16 +67,16 @@ class Layout:
 class Record:
     """A record, a list or a dictionary as a pytree that keeps its fields in order."""
 
-    layout: Layout
+    layout: RecordLayout
     values: tuple[Any, ...]
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Layout]:
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], RecordLayout]:
         kind = self.layout.kind
         key = SequenceKey if kind is list else DictKey if kind is dict else GetAttrKey
         return list(zip(map(key, self.layout.keys), self.values, strict=True)), self.layout
 
     @classmethod
-    def tree_unflatten(cls, layout: Layout, values: Iterable[Any]) -> "Record":
+    def tree_unflatten(cls, layout: RecordLayout, values: Iterable[Any]) -> "Record":
         return cls(layout, tuple(values))
 
 

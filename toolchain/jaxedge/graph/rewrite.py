@@ -6,6 +6,13 @@ from jaxedge.graph.builder import GraphBuilder, Type, type_of
 from jaxedge.graph.nodes import Block, Node, Value, values_read
 
 
+class Replacements(dict[Value, Value]):
+    """A value that has none stays as it is."""
+
+    def __missing__(self, value: Value) -> Value:
+        return value
+
+
 class Rewrite(GraphBuilder):
     def __init__(self) -> None:
         super().__init__()

@@ -8,7 +8,7 @@ from jaxedge.graph.axes import operand_axes
 from jaxedge.graph.builder import type_of
 from jaxedge.graph.loops import counted_trips, linear_in, overwritten_state, remove_unused_results
 from jaxedge.graph.nodes import CONTROL_FLOW, REDUCTIONS, Block, Node, Value, behind_views, count_uses, values_read
-from jaxedge.graph.rewrite import Rewrite
+from jaxedge.graph.rewrite import Replacements, Rewrite
 from jaxedge.graph.scan_forms import ScanForms, is_stream, stage_loops
 from jaxedge.graph.simplify import simplify
 from jaxedge.graph.verifier import graph_pass
@@ -129,11 +129,6 @@ class _NeedsWholeArray(Exception):
     """The second loop reads more than the first has made by the same trip."""
 
 
-class _Unchanged(dict[Value, Value]):
-    def __missing__(self, value: Value) -> Value:
-        return value
-
-
 class _RowForwarding(Rewrite):
     """Copies the second body. `late` has the values that exist only once the first loop has ended."""
 
@@ -147,7 +142,7 @@ class _RowForwarding(Rewrite):
         has_vectors: bool,
     ) -> None:
         super().__init__()
-        self.new = _Unchanged()
+        self.new = Replacements()
         self.counter, self.late, self.uses, self.has_vectors = second_counter, late, uses, has_vectors
         self.rows: dict[tuple[Value, int, tuple[int, Size] | None], Value] = {}
         """By the array, the axis, and the position along it as a function of the counter."""

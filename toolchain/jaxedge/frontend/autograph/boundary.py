@@ -10,7 +10,7 @@ from jaxedge.base.errors import SourceLine, UnsupportedError
 from jaxedge.frontend.autograph import converting
 from jaxedge.frontend.autograph.access.selecting import as_number, selected
 from jaxedge.frontend.autograph.arrays.operations import lowered
-from jaxedge.frontend.autograph.control.choices import Cases, Flags, cases_of, narrowed
+from jaxedge.frontend.autograph.control.choices import Cases, FlagBits, cases_of, narrowed
 from jaxedge.frontend.autograph.tracking import values
 from jaxedge.frontend.autograph.tracking.session import session
 from jaxedge.frontend.autograph.tracking.values import Varying, describe, is_numeric
@@ -39,13 +39,13 @@ def _decoded(leaf: Any, kind: jax.ShapeDtypeStruct) -> Any:
     if not isinstance(kind, CodedType):
         return leaf
     number = values.like_python(leaf)
-    return Flags(kind.meanings, number) if kind.is_flag else selected(Cases(number, kind.numbered))
+    return FlagBits(kind.meanings, number) if kind.is_flag else selected(Cases(number, kind.numbered))
 
 
 def _encoded(leaf: Any, where: SourceLine | None) -> tuple[Any, CodedType | None]:
     leaf = narrowed(leaf)
     session.aliases.check(leaf)
-    if isinstance(leaf, Flags):
+    if isinstance(leaf, FlagBits):
         kind, number = CodedType(leaf.flag_kind), leaf.flag_bits
     elif isinstance(leaf, enum.Enum):
         kind = CodedType(type(leaf))

@@ -77,7 +77,7 @@ class Length:
 
 
 @dataclass(frozen=True)
-class _Selection:
+class _EarlierSelection:
     sources: Sequence[Any]
     trace: Any
     result: Any
@@ -89,7 +89,7 @@ class _Lengths:
 
     scope: Any
     made: list[Length] = field(default_factory=list)
-    selections: list[_Selection] = field(default_factory=list)
+    selections: list[_EarlierSelection] = field(default_factory=list)
     until_traced: ExitStack = field(default_factory=ExitStack)
     modules: dict[int, dict[str, Any]] = field(default_factory=dict)
     """Those of the user's that were running at a selection."""
@@ -168,7 +168,7 @@ def _once(sources: Sequence[Any], select: Callable[[], Any]) -> Any:
     for each in selections:
         if any(each.trace is trace for trace in traces) and are_same(each.sources, sources):
             return each.result
-    selections.append(_Selection(sources, traces[0], select()))
+    selections.append(_EarlierSelection(sources, traces[0], select()))
     return selections[-1].result
 
 

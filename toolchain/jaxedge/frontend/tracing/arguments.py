@@ -10,7 +10,7 @@ from jax.tree_util import PyTreeDef
 
 from jaxedge.base.errors import InputError
 from jaxedge.frontend.jax_internals import static_arguments
-from jaxedge.frontend.records import Layout, Record, fields_of, has_sortable_keys, is_record
+from jaxedge.frontend.records import Record, RecordLayout, fields_of, has_sortable_keys, is_record
 from jaxedge.frontend.tracing.names import joined_keys, parameter_names
 
 ArgumentNumbers = int | Iterable[int]
@@ -117,7 +117,8 @@ def as_pytree(tree: Any, outer: tuple[int, ...] = ()) -> Any:
             raise InputError(f"a {type(node).__name__} refers to itself", hint="let the function close over it")
         fields = fields_of(node)
         return Record(
-            Layout(type(node), tuple(fields)), tuple(as_pytree(each, (*outer, id(node))) for each in fields.values())
+            RecordLayout(type(node), tuple(fields)),
+            tuple(as_pytree(each, (*outer, id(node))) for each in fields.values()),
         )
 
     return jax.tree.map(

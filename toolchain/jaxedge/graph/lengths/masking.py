@@ -9,7 +9,7 @@ from jaxedge.base.sizes import Shape, Size, Variable, product, variables_of
 from jaxedge.graph.builder import type_of
 from jaxedge.graph.lengths.mentions import in_shapes, mentioned, variables_in
 from jaxedge.graph.nodes import CONTROL_FLOW, Block, Node, Value, combining_op
-from jaxedge.graph.rewrite import Rewrite
+from jaxedge.graph.rewrite import Replacements, Rewrite
 from jaxedge.ir.arithmetic import ELEMENTWISE
 from jaxedge.ir.dtypes import BOOL, INT32, DType, is_float
 
@@ -47,19 +47,12 @@ def _neutral(op: str | None, dtype: DType) -> Any:
     raise _NeedsTheLengthError
 
 
-class _Unchanged(dict[Value, Value]):
-    """What is defined before the selection stays."""
-
-    def __missing__(self, value: Value) -> Value:
-        return value
-
-
 class _Masking(Rewrite):
     """Gives each array all the rows of the mask. That is right while no op mixes rows, apart from reductions."""
 
     def __init__(self, binding: Node) -> None:
         super().__init__()
-        self.new, self.where = _Unchanged(), binding.where
+        self.new, self.where = Replacements(), binding.where
         self.variable: Variable = binding["length"]
         self.positions, self.mask = binding.result, binding.operands[1]
         self.length = self.positions.shape[0]

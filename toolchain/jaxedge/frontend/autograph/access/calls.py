@@ -14,7 +14,7 @@ from jaxedge.frontend.autograph.access.members import combinations, member_of
 from jaxedge.frontend.autograph.access.objects import attribute, load
 from jaxedge.frontend.autograph.access.selecting import as_number, each_option, mapped, selected
 from jaxedge.frontend.autograph.control.branches import each
-from jaxedge.frontend.autograph.control.choices import Choice, Flags, cases_of, narrowed
+from jaxedge.frontend.autograph.control.choices import Choice, FlagBits, cases_of, narrowed
 from jaxedge.frontend.autograph.tracking.session import session
 from jaxedge.frontend.autograph.tracking.values import UNSET, Varying
 
@@ -54,7 +54,7 @@ def library_call(call: Callable[..., Any], package: str, function: Any, /, *args
     if package in _NUMERIC_PACKAGES or any(function is each for each in _ON_NUMBERS):
         args, kwargs = with_numbers(args), {key: with_numbers(value) for key, value in kwargs.items()}
     given = {key: narrowed(value) for key, value in (*enumerate(args), *kwargs.items())}
-    place = next((key for key, value in given.items() if isinstance(value, Choice | Flags)), None)
+    place = next((key for key, value in given.items() if isinstance(value, Choice | FlagBits)), None)
 
     def run(arguments: dict[Any, Any], call: Callable[..., Any] = call) -> Any:
         return call(function, *(arguments[i] for i in range(len(args))), **{key: arguments[key] for key in kwargs})
@@ -68,7 +68,7 @@ def library_call(call: Callable[..., Any], package: str, function: Any, /, *args
     chosen = given[place]
     if function is getattr and len(args) == 2 and isinstance(args[1], str):
         return attribute(chosen, args[1])
-    if isinstance(chosen, Flags):
+    if isinstance(chosen, FlagBits):
         if function is isinstance or function is type:
             return with_option(chosen.flag_kind(0))
         return each(combinations(chosen, lambda member: member), with_option, function, given)

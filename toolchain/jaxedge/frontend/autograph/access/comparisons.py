@@ -21,7 +21,7 @@ from jaxedge.frontend.autograph.arrays.operations import applied, is_data_free, 
 from jaxedge.frontend.autograph.control.branches import branch
 from jaxedge.frontend.autograph.control.choices import (
     Choice,
-    Flags,
+    FlagBits,
     Held,
     cases_of,
     conjunction,
@@ -59,11 +59,11 @@ def compared(name: str, left: Any, right: Any) -> Any:
         return _of_choices(name, left, right)
     if name == "is_":
         return _is(left, right)
-    if isinstance(left, Flags) or isinstance(right, Flags):
+    if isinstance(left, FlagBits) or isinstance(right, FlagBits):
         if name in ("eq", "ne") and _are_same_flags(left, right):
             left, right = as_flags(left).flag_bits, as_flags(right).flag_bits
         left, right = as_number(left), as_number(right)
-        if isinstance(left, Flags) or isinstance(right, Flags):
+        if isinstance(left, FlagBits) or isinstance(right, FlagBits):
             return getattr(operator, name)(object(), object())
     if is_run_time_number(left) or is_run_time_number(right):
         left, right = as_number(left), as_number(right)
@@ -95,7 +95,7 @@ def _are_same_flags(left: Any, right: Any) -> bool:
 
 
 def _is(left: Any, right: Any) -> Any:
-    if isinstance(left, Flags) or isinstance(right, Flags):
+    if isinstance(left, FlagBits) or isinstance(right, FlagBits):
         return _are_same_flags(left, right) and compared("eq", left, right)
     if isinstance(left, Static) or isinstance(right, Static):
         if left is None or right is None:
@@ -194,7 +194,7 @@ def _contains(container: Any, item: Any) -> Any:
         if varies(container) or varies(list(cases.outcomes.values())):
             return each_option(item, lambda option: _contains(container, option), container)
         return selected(mapped(cases, lambda option: option in container))
-    if is_flag(container) and (isinstance(container, Flags) or isinstance(item, Flags)):
+    if is_flag(container) and (isinstance(container, FlagBits) or isinstance(item, FlagBits)):
         return has_flags(container, item)
     if isinstance(item, Static) or isinstance(container, Static):
         if is_data_free((item, container)):

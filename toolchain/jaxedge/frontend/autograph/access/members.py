@@ -13,7 +13,7 @@ from jaxedge.base.user_code import calling_line
 from jaxedge.frontend.autograph.access.selecting import as_number, each_option, require, selected
 from jaxedge.frontend.autograph.arrays.operations import lowered, operate, truth
 from jaxedge.frontend.autograph.control.branches import branch
-from jaxedge.frontend.autograph.control.choices import Cases, Choice, Flags
+from jaxedge.frontend.autograph.control.choices import Cases, Choice, FlagBits
 from jaxedge.frontend.autograph.control.joins import as_flags
 from jaxedge.frontend.autograph.tracking import values
 from jaxedge.frontend.autograph.tracking.values import is_numeric
@@ -40,7 +40,7 @@ def position_among(number: Any, keys: list[Any]) -> Any:
 
 def member_of(kind: Any, value: Any) -> Any:
     """`kind(value)`, for a value that is known only at run time."""
-    if isinstance(value, Flags) and value.flag_kind is kind:
+    if isinstance(value, FlagBits) and value.flag_kind is kind:
         return value
     value = as_number(value)
     if isinstance(value, Choice):
@@ -74,7 +74,7 @@ def _missing(kind: Any, value: Any) -> Any:
     return values.UNSET if from_class is None else from_class
 
 
-def _flags_of(kind: Any, value: Any) -> Flags:
+def _flags_of(kind: Any, value: Any) -> FlagBits:
     mask, number = all_bits(kind), lowered(value)
     if not values.fits(mask) or not jnp.issubdtype(number.dtype, jnp.integer) or number.shape:
         raise UnsupportedError(
@@ -84,15 +84,15 @@ def _flags_of(kind: Any, value: Any) -> Flags:
         )
     bits = values.like_python(number)
     if kind._boundary_ is enum.CONFORM:
-        return Flags(kind, bits & mask)
+        return FlagBits(kind, bits & mask)
     keeps = kind._boundary_ is enum.KEEP
     if not (keeps and jnp.issubdtype(number.dtype, jnp.unsignedinteger) and number.dtype.itemsize < 4):
         require(bits >= 0 if keeps else bits & ~mask == 0, f"the number is negative or not a valid {kind.__name__}")
-    return Flags(kind, bits)
+    return FlagBits(kind, bits)
 
 
 def is_flag(value: Any) -> bool:
-    return isinstance(value, Flags | enum.Flag)
+    return isinstance(value, FlagBits | enum.Flag)
 
 
 def combined_flags(name: str, left: Any, right: Any) -> Any:
@@ -107,17 +107,17 @@ def combined_flags(name: str, left: Any, right: Any) -> Any:
     )
     is_python = all(type(side) is int and side >= 0 for side in others)
     # Beside an array, a flag is its number.
-    return Flags(kind, bits) if is_python or (name == "and_" and all(type(side) is int for side in others)) else bits
+    return FlagBits(kind, bits) if is_python or (name == "and_" and all(type(side) is int for side in others)) else bits
 
 
-def inverted_flags(flags: Flags) -> Flags:
+def inverted_flags(flags: FlagBits) -> FlagBits:
     """Python's versions differ on the bits that no member has, so it is asked for those."""
     kind: Any = flags.flag_kind
     mask = (~kind(0)).value
     if not issubclass(kind, int):
-        return Flags(kind, operate(operator.and_, operate(operator.xor, flags.flag_bits, mask), mask))
+        return FlagBits(kind, operate(operator.and_, operate(operator.xor, flags.flag_bits, mask), mask))
     require(truth(operate(operator.le, flags.flag_bits, mask)), f"~ of a {kind.__name__} with bits beyond its members")
-    return Flags(kind, operate(operator.xor, flags.flag_bits, mask))
+    return FlagBits(kind, operate(operator.xor, flags.flag_bits, mask))
 
 
 def has_flags(container: Any, member: Any) -> Any:
@@ -127,7 +127,7 @@ def has_flags(container: Any, member: Any) -> Any:
     return operate(operator.eq, operate(operator.and_, as_flags(container).flag_bits, wanted), wanted)
 
 
-def combinations(flags: Flags, function: Callable[[Any], Any]) -> Cases:
+def combinations(flags: FlagBits, function: Callable[[Any], Any]) -> Cases:
     """`function` of each member that `flags` can be, for all that its bits alone do not tell."""
     kind, mask = flags.flag_kind, all_bits(flags.flag_kind)
     if mask.bit_length() > _MOST_LISTED_BITS:

@@ -26,7 +26,7 @@ from jaxedge.frontend.autograph.access.places import Place
 from jaxedge.frontend.autograph.access.selecting import as_number, each_option, mapped, selected
 from jaxedge.frontend.autograph.arrays.updates import Indexer
 from jaxedge.frontend.autograph.control.branches import each
-from jaxedge.frontend.autograph.control.choices import Cases, Choice, Flags, cases_of, narrowed, tested
+from jaxedge.frontend.autograph.control.choices import Cases, Choice, FlagBits, cases_of, narrowed, tested
 from jaxedge.frontend.autograph.numbers.booleans import counted, is_pythons, python_bool
 from jaxedge.frontend.autograph.tracking.static import Static
 from jaxedge.frontend.autograph.tracking.values import Unusable, Varying, is_array, is_numeric, is_run_time_number
@@ -44,7 +44,7 @@ def load(value: Any) -> Any:
 
 
 def attribute(owner: Any, name: str) -> Any:
-    if isinstance(owner, Flags):
+    if isinstance(owner, FlagBits):
         return _flags_attribute(owner, name)
     if not isinstance(owner, Choice):
         getter = user_getter(owner, name)
@@ -57,7 +57,7 @@ def attribute(owner: Any, name: str) -> Any:
     return selected(mapped(cases, lambda option: attribute(load(option), name)))
 
 
-def _flags_attribute(flags: Flags, name: str) -> Any:
+def _flags_attribute(flags: FlagBits, name: str) -> Any:
     if name in ("value", "_value_"):
         return flags.flag_bits
     if getter := user_getter(flags.flag_kind(0), name):
@@ -123,11 +123,11 @@ def binary(name: str, left: Any, right: Any) -> Any:
         if not is_special and is_numeric(number := as_number(choice)):
             return with_option(number)
         return each_option(choice, with_option, left, right)
-    if isinstance(left, Flags) or isinstance(right, Flags):
+    if isinstance(left, FlagBits) or isinstance(right, FlagBits):
         if name in BIT_OPERATORS:
             return combined_flags(name, left, right)
         left, right = as_number(left), as_number(right)
-        if isinstance(left, Flags) or isinstance(right, Flags):
+        if isinstance(left, FlagBits) or isinstance(right, FlagBits):
             raise TypeError(f"a Flag has no operator {name}")
     if is_run_time_number(left) or is_run_time_number(right):
         left, right = as_number(left), as_number(right)
@@ -150,11 +150,11 @@ def unary(name: str, operand: Any) -> Any:
 
 
 def _unary(function: Callable[[Any], Any], value: Varying) -> Any:
-    if isinstance(value, Flags) and function is operator.invert:
+    if isinstance(value, FlagBits) and function is operator.invert:
         return inverted_flags(value)
     if isinstance(value, Choice):
         return each_option(value, function)
-    if isinstance(number := as_number(value), Flags):
+    if isinstance(number := as_number(value), FlagBits):
         raise TypeError(f"a Flag has no operator {function.__name__}")
     return function(number)
 
@@ -265,7 +265,7 @@ def _updated(value: Any, name: str, operand: Any) -> Any:
 
 
 def _truth(value: Varying) -> Any:
-    if isinstance(value, Flags):
+    if isinstance(value, FlagBits):
         return tested(compared("ne", value.flag_bits, 0))
     assert isinstance(value, Choice)
     return selected(mapped(cases_of(value), tested))

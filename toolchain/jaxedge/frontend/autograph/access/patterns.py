@@ -12,7 +12,7 @@ from jaxedge.frontend.autograph.access.objects import attribute, item
 from jaxedge.frontend.autograph.access.selecting import each_option
 from jaxedge.frontend.autograph.arrays.operations import applied
 from jaxedge.frontend.autograph.control.branches import branch
-from jaxedge.frontend.autograph.control.choices import Choice, Flags, narrowed, tested
+from jaxedge.frontend.autograph.control.choices import Choice, FlagBits, narrowed, tested
 from jaxedge.frontend.autograph.tracking import values
 from jaxedge.frontend.autograph.tracking.static import Static
 from jaxedge.frontend.autograph.tracking.values import UNSET
@@ -150,7 +150,7 @@ def _attribute(subject: Any, name: str) -> Any:
 
 
 def is_instance(subject: Any, kind: Any) -> Any:
-    if isinstance(subject, Flags):
+    if isinstance(subject, FlagBits):
         return issubclass(subject.flag_kind, kind)
     if isinstance(subject, Static):
         return tested(applied(lambda each: isinstance(each, kind), subject))

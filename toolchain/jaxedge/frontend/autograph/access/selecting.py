@@ -14,7 +14,16 @@ from jaxedge.base.errors import InputError, UnsupportedError
 from jaxedge.base.user_code import calling_line, summarize
 from jaxedge.frontend.autograph.arrays.operations import applied, lowered, possible
 from jaxedge.frontend.autograph.control.branches import each
-from jaxedge.frontend.autograph.control.choices import Cases, Choice, Flags, Held, cases_of, code_of, is_among, narrowed
+from jaxedge.frontend.autograph.control.choices import (
+    Cases,
+    Choice,
+    FlagBits,
+    Held,
+    cases_of,
+    code_of,
+    is_among,
+    narrowed,
+)
 from jaxedge.frontend.autograph.tracking import values
 from jaxedge.frontend.autograph.tracking.session import session
 from jaxedge.frontend.autograph.tracking.static import Static
@@ -93,7 +102,7 @@ def selected(cases: Cases) -> Any:
     if all(map(is_python_number, outcomes)) and (number := _number(cases)) is not None:
         return number
     if len(kinds) == 1 and isinstance(first, enum.Flag):
-        return Flags(type(first), of_each(lambda member: member.value))
+        return FlagBits(type(first), of_each(lambda member: member.value))
     if len(kinds) == 1 and isinstance(first, tuple) and len(set(map(len, outcomes))) == 1:
         return tuple.__new__(type(first), [of_each(operator.itemgetter(i)) for i in range(len(first))])
     if not any(is_numeric(outcome) or isinstance(outcome, Varying) for outcome in outcomes):
@@ -130,7 +139,7 @@ def _number(cases: Cases) -> Any:
 def as_number(value: Any) -> Any:
     """The integer that a member of an `IntEnum` or `IntFlag` is. Other values stay as they are."""
     value = narrowed(value)
-    if isinstance(value, Flags):
+    if isinstance(value, FlagBits):
         return value.flag_bits if issubclass(value.flag_kind, int) else value
     if isinstance(value, enum.Enum) and isinstance(value, int | float):
         return value.value

@@ -34,7 +34,7 @@ from jaxedge.frontend.autograph.tracking import values
 from jaxedge.frontend.autograph.tracking.session import TooBigError, session
 from jaxedge.frontend.autograph.tracking.static import Axis, Static, choices_in, choose, in_order, is_static
 from jaxedge.frontend.autograph.tracking.values import UNSET, MismatchError, Recording, Sealed, Unusable
-from jaxedge.frontend.records import Layout, fields_of
+from jaxedge.frontend.records import RecordLayout, fields_of
 
 _MOST_CASES = 1 << 14
 
@@ -117,7 +117,7 @@ def copier(existing: Collection[int]) -> Callable[[Choice], Any]:
         if id(option) in existing or not is_changeable(option):
             return option
         fields = fields_of(option)
-        copy = Layout(type(option), tuple(fields)).build(fields.values())
+        copy = RecordLayout(type(option), tuple(fields)).build(fields.values())
         session.aliases.view(copy, option)
         return copy
 
@@ -136,7 +136,7 @@ def _run(region: Region, block: Block, side: _Side, start: Axis) -> list[Any]:
 
 
 @dataclass
-class _Plan:
+class _JoinPlan:
     sides: tuple[Any, Any]
     example: Any
     kept: list[Any] | None = None
@@ -145,31 +145,31 @@ class _Plan:
     is_joined: bool = False
 
 
-def _plan(taken: list[_Side], slot: Slot | None, first: Any, second: Any, *, is_expression: bool) -> _Plan:
+def _plan(taken: list[_Side], slot: Slot | None, first: Any, second: Any, *, is_expression: bool) -> _JoinPlan:
     sides = first, second
     if first is second and id(first) in taken[0].path.existing and not isinstance(first, Unusable):
-        return _Plan(sides, first)
+        return _JoinPlan(sides, first)
     is_expression = is_expression and slot is not None and slot.is_variable
     broken = next((side for side in sides if isinstance(side, Unusable)), None)
     if broken and (not is_expression or all(map(values.is_missing, sides))):
-        return _Plan(sides, unusable(slot, broken))
+        return _JoinPlan(sides, unusable(slot, broken))
     try:
         if is_expression and values.is_missing(first) != values.is_missing(second):
             broken = broken or unusable(slot, "is set in one branch only, depending on a run-time condition")
             first, second = (broken if values.is_missing(side) else side for side in sides)
         joined, is_joined = _joined(taken, slot, first, second)
         if not is_joined and first is second and not any(map(values.is_traced, values.leaves(first))):
-            return _Plan(sides, first)
+            return _JoinPlan(sides, first)
         pairs = _pairs(slot, *joined)
         kept = [_kept(taken[0].condition, *pair) for pair in pairs]
         varying = [(pair, _common_type(*pair)) for pair, leaf in zip(pairs, kept, strict=True) if leaf is UNSET]
     except MismatchError as mismatch:
-        return _Plan(sides, unusable(slot, f"{mismatch}, depending on a run-time condition"))
+        return _JoinPlan(sides, unusable(slot, f"{mismatch}, depending on a run-time condition"))
     except UnsupportedError as error:
         if isinstance(error, TooBigError):
             raise
-        return _Plan(sides, unusable(slot, Unusable(error)))
-    return _Plan(joined, joined[joined[0] is UNSET], kept, varying, is_joined)
+        return _JoinPlan(sides, unusable(slot, Unusable(error)))
+    return _JoinPlan(joined, joined[joined[0] is UNSET], kept, varying, is_joined)
 
 
 def _joined(taken: list[_Side], slot: Slot | None, first: Any, second: Any) -> tuple[tuple[Any, Any], bool]:
@@ -188,7 +188,7 @@ def _joined(taken: list[_Side], slot: Slot | None, first: Any, second: Any) -> t
     return joined if is_needed else (first, second), is_needed
 
 
-def _note_tests(test: Any, taken: list[_Side], plans: list[_Plan], results: list[Any]) -> None:
+def _note_tests(test: Any, taken: list[_Side], plans: list[_JoinPlan], results: list[Any]) -> None:
     """Works out what a test that the branch returns, such as `x is not None and x > 0`, tells of the choices."""
     found = [(results[0], *plans[0].sides)]
     if plans[0].kept is not None and all(type(each) is tuple for each in found[0]):
@@ -214,7 +214,7 @@ def _note_tests(test: Any, taken: list[_Side], plans: list[_Plan], results: list
             noted(result, if_true, if_false, results)
 
 
-def _merge(test: Any, recordings: list[Recording], taken: list[_Side], plans: list[_Plan]) -> list[Any]:
+def _merge(test: Any, recordings: list[Recording], taken: list[_Side], plans: list[_JoinPlan]) -> list[Any]:
     varying = [each for plan in plans for each in plan.varying]
     positions = taken[0].positions | taken[1].positions
     needed = in_order(

@@ -68,7 +68,7 @@ class Choice(Varying):
 
 
 @jax.tree_util.register_pytree_node_class
-class Flags(Varying):
+class FlagBits(Varying):
     """A member of a `Flag`, which has too many combinations to list. `flags` has its operators."""
 
     def __init__(self, kind: type[enum.Flag], bits: Any) -> None:
@@ -78,7 +78,7 @@ class Flags(Varying):
         return [self.flag_bits], self.flag_kind
 
     @classmethod
-    def tree_unflatten(cls, kind: type[enum.Flag], children: list[Any]) -> "Flags":
+    def tree_unflatten(cls, kind: type[enum.Flag], children: list[Any]) -> "FlagBits":
         return cls(kind, *children)
 
 

@@ -12,13 +12,13 @@ from typing import Any
 
 import jax
 
-from jaxedge.frontend.autograph.control.choices import Choice, Flags, Held, code_of, identity, open_options, released
+from jaxedge.frontend.autograph.control.choices import Choice, FlagBits, Held, code_of, identity, open_options, released
 from jaxedge.frontend.autograph.control.heap import Snapshot
 from jaxedge.frontend.autograph.tracking import values
 from jaxedge.frontend.autograph.tracking.session import Known, session
 from jaxedge.frontend.autograph.tracking.static import Static
 from jaxedge.frontend.autograph.tracking.values import UNSET, MismatchError, Sealed, Unusable, describe
-from jaxedge.frontend.records import Layout, Record, fields_of, has_sortable_keys, is_record
+from jaxedge.frontend.records import Record, RecordLayout, fields_of, has_sortable_keys, is_record
 
 _MOST_OPTIONS = 256
 Pair = tuple[Any, Any]
@@ -105,7 +105,7 @@ class Path:
 
 
 def _kind(value: Any) -> Any:
-    if isinstance(value, Flags):
+    if isinstance(value, FlagBits):
         return value.flag_kind
     return value.layout.kind if isinstance(value, Record) else type(value)
 
@@ -119,7 +119,7 @@ class Join:
         self._open: list[tuple[int, int]] = []
 
     def __call__(self, first: Any, second: Any) -> Pair:
-        self.is_needed |= any(isinstance(each, Choice | Flags | Held) for each in (first, second))
+        self.is_needed |= any(isinstance(each, Choice | FlagBits | Held) for each in (first, second))
         first, second = self._paths[0].resolved(first), self._paths[1].resolved(second)
         if values.is_numeric(first) and values.is_numeric(second):
             return first, second
@@ -128,8 +128,8 @@ class Join:
             return Held(first), Held(first)
         if isinstance(first, Choice) or isinstance(second, Choice) or _kind(first) is not _kind(second):
             return self._chosen(first, second)
-        if issubclass(kind := _kind(first), enum.Flag) and (first is not second or isinstance(first, Flags)):
-            if not any(isinstance(each, Flags) for each in (first, second)):
+        if issubclass(kind := _kind(first), enum.Flag) and (first is not second or isinstance(first, FlagBits)):
+            if not any(isinstance(each, FlagBits) for each in (first, second)):
                 self._allow_choice(first, second)
             return as_flags(first), as_flags(second)
         if all(is_record(each) and id(each) in self._paths[0].existing for each in (first, second)):
@@ -155,7 +155,7 @@ class Join:
         self.is_needed, fields = True, path.fields(node)[0]
         if isinstance(node, list | dict | deque):
             raise MismatchError(f"is {describe(node)} that is both changed and chosen")
-        copy = Layout(type(node), tuple(fields)).build(fields.values())
+        copy = RecordLayout(type(node), tuple(fields)).build(fields.values())
         session.aliases.view(copy, node)
         return copy
 
@@ -173,7 +173,7 @@ class Join:
         self._open.append((id(first), id(second)))
         pairs = [self(one[key], other[key]) for key in one]
         self._open.pop()
-        layout = Layout(kind, tuple(one), origins)
+        layout = RecordLayout(kind, tuple(one), origins)
         return Record(layout, tuple(pair[0] for pair in pairs)), Record(layout, tuple(pair[1] for pair in pairs))
 
     def _allow_choice(self, first: Any, second: Any) -> None:
@@ -208,8 +208,8 @@ def alone(path: Path, value: Any) -> tuple[Any, bool]:
     return join(value, value)[0], join.is_needed
 
 
-def as_flags(value: Any) -> Flags:
-    return value if isinstance(value, Flags) else Flags(type(value), value.value)
+def as_flags(value: Any) -> FlagBits:
+    return value if isinstance(value, FlagBits) else FlagBits(type(value), value.value)
 
 
 def blanked(tree: Any) -> Any:
@@ -260,7 +260,7 @@ def opened(tree: Any) -> Any:
             return opened(*open_options(tree, {}).values())
         options = tree.option_values.items()
         return Choice(tree.option_code, {code: x if isinstance(x, Held) else opened(x) for code, x in options})
-    if isinstance(tree, Flags):
+    if isinstance(tree, FlagBits):
         return tree.flag_kind(tree.flag_bits) if type(tree.flag_bits) is int else tree
     if isinstance(tree, Held):
         return tree.value

@@ -64,12 +64,12 @@ class _MatchRemover(ast.NodeTransformer):
     def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
         self.generic_visit(node)
         self._count += 1
-        chain = _Chain(*(f"{TEMPORARY}{self._count}{role}" for role in ("subject", "test", "captures")))
+        chain = _CaseChain(*(f"{TEMPORARY}{self._count}{role}" for role in ("subject", "test", "captures")))
         return [assign(chain.subject, node.subject, node), *chain.statements(node.cases, node.cases)]
 
 
 @dataclass(frozen=True)
-class _Chain:
+class _CaseChain:
     """Has the names of the variables that the cases of one `match` share."""
 
     subject: str
