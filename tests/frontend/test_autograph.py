@@ -189,6 +189,17 @@ def python_values(x, n):
     return jnp.ones(size + steps), seen, x, time > 2.0
 
 
+@case("loops")
+def left_in_the_first_trip(x, n):
+    count, i = 1, 0
+    while i < n:
+        i += 1
+        if x[0] > 0:
+            count += 1
+        return count
+    return count
+
+
 @case("assignment")
 def items(x, n):
     x = x.copy()

@@ -7,6 +7,7 @@ then runs just that, and the body is traced with the results.
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from jaxedge.base.errors import JaxEdgeError, UnsupportedError
@@ -15,7 +16,7 @@ from jaxedge.frontend.autograph.arrays.operations import applied, lowered, possi
 from jaxedge.frontend.autograph.control.heap import Slot
 from jaxedge.frontend.autograph.control.regions import Region, unusable
 from jaxedge.frontend.autograph.numbers.forms import SHORT_TABLE
-from jaxedge.frontend.autograph.numbers.recurrences import FROM_DATA, Recurrence, inner_trips
+from jaxedge.frontend.autograph.numbers.recurrences import FROM_DATA, History, Recurrence, inner_trips
 from jaxedge.frontend.autograph.numbers.stand_ins import stand_in
 from jaxedge.frontend.autograph.numbers.tables import MOST_POINTS, SKIPPED, Grid, sample, size_of
 from jaxedge.frontend.autograph.source.jumps import is_result
@@ -308,9 +309,7 @@ class Trips:
                 value.affine, value.linear = combined((1, start), (step, distance)), True
             return value
         column = list(self._variables).index(key)
-        value = applied(
-            lambda history, trip: history[trip][column] if trip < len(history) else SKIPPED, self._history, trip
-        )
+        value = applied(partial(_recorded, column), self._history, trip)
         result = variable.result
         if isinstance(result, Static) and result.function in (operator.add, operator.sub):
             first, second = result.operands
@@ -353,6 +352,11 @@ class Trips:
                 slot.set(broken[0])
             else:
                 _replace(slot, self._examples[slot] if values.is_missing(slot.get()) else slot.get(), finals)
+
+
+def _recorded(column: int, history: History, trip: int) -> Any:
+    # Only the state after the last trip can depend on the data, and no trip starts with that.
+    return SKIPPED if trip >= len(history) or history[trip][column] is FROM_DATA else history[trip][column]
 
 
 def _advanced(start: Any, step: int, trips: int) -> Any:
