@@ -67,6 +67,13 @@ def _differences(reference: Reference, arrays: Sequence[np.ndarray], outputs: Se
         return [str(comparison) for comparison in reference.compare(arrays, outputs) if comparison.wrong]
 
 
+def _is_eager_answer(function: Callable[..., Any], arrays: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> bool:
+    """A jaxpr's loops and branches still go to XLA, which folds `clz` of a negative int8 wrongly. Python's do not."""
+    with jax.disable_jit():
+        expected = jax.tree.leaves(function(*map(jnp.asarray, arrays)))
+    return all(np.array_equal(*pair, equal_nan=True) for pair in zip(outputs, expected, strict=True))
+
+
 def check(
     function: Callable[..., Any],
     inputs: Sequence[tuple[Sequence[Any], str]],
@@ -102,7 +109,9 @@ def check(
         program = compiled(path == "tuned", 1)
         reference = reference or Reference(program.traced)
         for arrays, outputs in zip(calls, device.run(program.build, calls, timeout=60), strict=True):
-            wrong = _differences(reference, arrays, outputs)
-            assert not wrong, f"the {path} path differs from JAX on {target}: {'; '.join(wrong)}"
+            if wrong := _differences(reference, arrays, outputs):
+                message = f"the {path} path differs from JAX on {target}: {'; '.join(wrong)}"
+                with jax.enable_x64(x64):
+                    assert _is_eager_answer(function, arrays, outputs), message
         if threads > 1:
             assert_same_bits(program, partial(compiled, path == "tuned"), calls, threads, HAND_OVERS[seed % 2])
