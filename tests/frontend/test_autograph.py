@@ -407,3 +407,15 @@ def test_the_option_is_suggested():
 
 def test_signature_is_kept():
     assert inspect.signature(convert(leaky)) == inspect.signature(leaky)
+
+
+def test_an_error_about_a_result_names_the_function():
+    def model(x):
+        total = 2**40
+        if x > 0:
+            total += 1
+        return total
+
+    with pytest.raises(jaxedge.JaxEdgeError, match="grows beyond") as raised:
+        jaxedge.compile(model, np.float32(1), target="host", autograph=True)
+    assert raised.value.where.number == model.__code__.co_firstlineno

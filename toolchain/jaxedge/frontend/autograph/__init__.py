@@ -1,6 +1,6 @@
 """Rewrites Python's control flow so that it can depend on traced values.
 
-`reading`, `jumps`, `liveness` and `rewriting` turn a function into one that calls `runtime` for each construct.
+`source` turns a function into one that calls `runtime` for each construct.
 The runtime gives Python values Python's meaning, and stages `branches` and `loops` on traced ones.
 Inside those, Python's own numbers are `static` values, which `trips` follows from one trip to the next.
 Other objects cross them as `choices`, or field by field through `joins`.

@@ -16,7 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxedge.base.errors import InputError
+from jaxedge.base.errors import InputError, JaxEdgeError
 from jaxedge.base.user_code import is_user_file, is_user_module, raising_line
 from jaxedge.frontend.autograph.access import libraries, patterns
 from jaxedge.frontend.autograph.access.calls import call_chosen, library_call, with_numbers
@@ -66,6 +66,7 @@ from jaxedge.frontend.autograph.source.syntax import RUNTIME
 from jaxedge.frontend.autograph.tracking.session import Conversion, session, side_effect
 from jaxedge.frontend.autograph.tracking.static import Static, has_static
 from jaxedge.frontend.autograph.tracking.values import Varying, is_array
+from jaxedge.frontend.failures import definition_line
 from jaxedge.frontend.jax_internals import static_arguments
 
 __all__ = [
@@ -175,7 +176,12 @@ def converted(function: Any, *, keeps_members: bool = False) -> Any:
         with session.aliases.scope():
             returned = result(*args, **kwargs)
             session.aliases.check_all(returned)
-        return lowered(returned if keeps_members else with_numbers(returned))
+        try:
+            return lowered(returned if keeps_members else with_numbers(returned))
+        except JaxEdgeError as error:
+            # None of the user's lines is running any more.
+            error.where = error.where or definition_line(inner)
+            raise
 
     return call
 
