@@ -28,3 +28,14 @@ def assert_matches_jax(function, *args, target="riscv64", **options):
 
 def normal(*shape, scale=1.0, seed=0):
     return (np.random.default_rng([seed, *shape]).standard_normal(shape) * scale).astype(np.float32)
+
+
+class Groups(dict):
+    """Functions that share a binary, by the name of their group."""
+
+    def case(self, group):
+        def register(function):
+            self.setdefault(group, []).append(function)
+            return function
+
+        return register

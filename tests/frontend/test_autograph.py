@@ -10,17 +10,11 @@ import pytest
 
 import jaxedge
 from jaxedge.frontend.autograph import convert
+from support import Groups
 
 CASES = [(np.float32(x), np.int32(n)) for x, n in [([1, -2, 3, 0.5], 3), ([-1, -2, 0, -4], 0), ([4, 3, 2, 9], 7)]]
-GROUPS = {}
-
-
-def case(group):
-    def register(function):
-        GROUPS.setdefault(group, []).append(function)
-        return function
-
-    return register
+GROUPS = Groups()
+case = GROUPS.case
 
 
 @case("branches")

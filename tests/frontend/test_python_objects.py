@@ -13,18 +13,12 @@ import pytest
 import jaxedge
 import jaxedge.testing
 from jaxedge.frontend.autograph import convert
+from support import Groups
 
 GENERATOR = np.random.default_rng(0)
 CASES = [(GENERATOR.standard_normal(24).astype(np.float32), np.int32(n)) for n in (0, 1, 2, 3, 7)]
-GROUPS = {}
-
-
-def case(group):
-    def register(function):
-        GROUPS.setdefault(group, []).append(function)
-        return function
-
-    return register
+GROUPS = Groups()
+case = GROUPS.case
 
 
 class Mode(enum.IntEnum):

@@ -42,6 +42,7 @@ from jaxedge.frontend.autograph.access.places import (
     variable,
 )
 from jaxedge.frontend.autograph.arrays import sequences
+from jaxedge.frontend.autograph.arrays.clipping import package_of
 from jaxedge.frontend.autograph.arrays.operations import applied, is_data_free, lowered
 from jaxedge.frontend.autograph.control.branches import branch
 from jaxedge.frontend.autograph.control.choices import Choice
@@ -130,7 +131,7 @@ def callee(function: Any) -> Any:
     while isinstance(inner, functools.partial):
         inner = inner.func
     return (
-        result if _is_rewritten(inner) else functools.partial(library_call, _call_library, _package_of(result), result)
+        result if _is_rewritten(inner) else functools.partial(library_call, _call_library, package_of(result), result)
     )
 
 
@@ -260,7 +261,7 @@ def _without_source(function: types.FunctionType) -> Callable[..., Any]:
 def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     owner = getattr(function, "__self__", None)
     name = getattr(function, "__name__", None)
-    package = _package_of(function)
+    package = package_of(function)
     if session.regions:
         if function is print:
             raise side_effect("print is called", "use jax.debug.print, which prints at run time")
@@ -301,10 +302,6 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def _package_of(function: Any) -> str:
-    return str(getattr(function, "__module__", None)).partition(".")[0]
-
-
 def _base(owner: Any, args: tuple[Any, ...]) -> Any:
     return owner if is_array(owner) or isinstance(owner, Static) else next(iter(args), None)
 
@@ -327,7 +324,7 @@ def _is_pure(function: Any, package: str) -> bool:
 def _keeps_python_values(function: Any, package: str) -> bool:
     """The user's own constructors and generators compute with Python's operators, as the standard library does."""
     if isinstance(function, functools.partial):
-        return _keeps_python_values(function.func, _package_of(function.func))
+        return _keeps_python_values(function.func, package_of(function.func))
     if hasattr(function, "takes_static") or package in sys.stdlib_module_names:
         return True
     is_plain = isinstance(function, type) or inspect.isgeneratorfunction(function)

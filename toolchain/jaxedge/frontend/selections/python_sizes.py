@@ -78,17 +78,20 @@ def honest_comparisons() -> Iterator[None]:
                 del SymbolicSize.__bool__  # type: ignore[attr-defined]
 
 
+def _users_globals(frames: Iterable[FrameType]) -> dict[int, dict[str, Any]]:
+    return {id(frame.f_globals): frame.f_globals for frame in frames if is_user_file(frame.f_code.co_filename)}
+
+
 def running_modules() -> dict[int, dict[str, Any]]:
     """The globals of the user's functions that are running, by their ids."""
     frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    inside = itertools.takewhile(lambda frame: frame.f_code.co_filename != TRACER_FILE, frames)
-    return {id(frame.f_globals): frame.f_globals for frame in inside if is_user_file(frame.f_code.co_filename)}
+    return _users_globals(itertools.takewhile(lambda frame: frame.f_code.co_filename != TRACER_FILE, frames))
 
 
 def measuring_modules(error: BaseException) -> dict[int, dict[str, Any]]:
     """The same for those that `error` ended, if they use `len`."""
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__) if "len" in frame.f_code.co_names)
-    return {id(frame.f_globals): frame.f_globals for frame in frames if is_user_file(frame.f_code.co_filename)}
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return _users_globals(frame for frame in frames if "len" in frame.f_code.co_names)
 
 
 @contextmanager

@@ -3,20 +3,19 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
 from jaxedge.base.user_code import calling_line
 from jaxedge.frontend.autograph.arrays.clipping import is_elementwise
 from jaxedge.frontend.autograph.tracking.values import is_array
 from jaxedge.frontend.effects.checks_on_use import check
-from jaxedge.frontend.symbolic_sizes import RUN_TIME_LENGTH
+from jaxedge.frontend.symbolic_sizes import has_run_time_length
 
 
 def fitted(function: Callable[..., Any], operands: Sequence[Any]) -> Sequence[Any]:
     """The operands, with one size on the axes that `function` pairs up. The model stops if their lengths differ."""
     arrays = [i for i, each in enumerate(operands) if is_array(each) and each.ndim]
-    if len(arrays) < 2 or not any(_depends_on_data(size) for i in arrays for size in operands[i].shape):
+    if len(arrays) < 2 or not any(has_run_time_length(size) for i in arrays for size in operands[i].shape):
         return operands
     if getattr(function, "__name__", "") in ("dot", "matmul", "inner", "vdot") and arrays == [0, 1]:
         is_product = function.__name__ in ("dot", "matmul") and operands[1].ndim > 1
@@ -29,9 +28,9 @@ def fitted(function: Callable[..., Any], operands: Sequence[Any]) -> Sequence[An
     operands = list(operands)
     for group in groups:
         sizes = [size for i, axis in group if str(size := operands[i].shape[axis]) != "1"]
-        wanted = min(sizes, key=_depends_on_data, default=1)
+        wanted = min(sizes, key=has_run_time_length, default=1)
         for i, axis in group:
-            if _depends_on_data(size := operands[i].shape[axis]) and str(size) != str(wanted):
+            if has_run_time_length(size := operands[i].shape[axis]) and str(size) != str(wanted):
                 check(jnp.asarray(size) == wanted, f"the arrays at {calling_line()} have different lengths")
                 operands[i] = taken(operands[i], jnp.arange(wanted), axis)
     return operands
@@ -42,7 +41,3 @@ def taken(array: Any, positions: Any, axis: int) -> Any:
     if type(array.shape[axis]) is not int or not array.shape[axis]:
         array = jnp.pad(array, [(0, int(i == axis % array.ndim)) for i in range(array.ndim)])
     return jnp.take(array, positions, axis, mode="clip")
-
-
-def _depends_on_data(size: Any) -> bool:
-    return jax.export.is_symbolic_dim(size) and bool(RUN_TIME_LENGTH.search(str(size)))
